@@ -9,6 +9,7 @@ import (
 	discovery "k8s.io/api/discovery/v1"
 	meta "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/runtime/schema"
 
 	"fairlead/pkg/model"
 )
@@ -35,6 +36,16 @@ type Kind struct {
 // Ref names an object of this kind.
 func (k *Kind) Ref(namespace, name string) model.Ref {
 	return model.Ref{Kind: k.Name, Namespace: namespace, Name: name}
+}
+
+// APIVersion gives the apiVersion field for one of the kind's versions.
+func (k *Kind) APIVersion(version string) string {
+	return schema.GroupVersion{Group: k.Group, Version: version}.String()
+}
+
+// GroupResource names the kind in the errors of the Kubernetes API.
+func (k *Kind) GroupResource() schema.GroupResource {
+	return schema.GroupResource{Group: k.Group, Resource: k.Resource}
 }
 
 // The kinds that Fairlead reads or writes.
