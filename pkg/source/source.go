@@ -31,11 +31,15 @@ type Change struct {
 // Check finds what is wrong with one object, taken alone.
 type Check func(object.Object) []model.Problem
 
+// Report replaces the problems of one scope, such as a file, with those given, perhaps none.
+// It is for findings that no [Change] carries, and may be called concurrently.
+type Report = func(scope string, problems []model.Problem)
+
 // Reader delivers objects.
 type Reader interface {
 	// Watch calls apply, never concurrently, until ctx ends. The first call comes once every selection
 	// has synced, and holds all their objects, perhaps none. Changes made together arrive together.
-	// A slow apply gets merged changes and delays no other watch.
+	// A slow apply gets merged changes and delays no other watch. Watch returns nil when ctx ends.
 	Watch(ctx context.Context, selections []Selection, apply func([]Change)) error
 }
 

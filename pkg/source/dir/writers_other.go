@@ -1,0 +1,7 @@
+//go:build !linux
+
+package dir
+
+import "os"
+
+func probeWriters(*os.File) writers { return writersUnknown }
