@@ -1,0 +1,64 @@
+package validation
+
+import (
+	"strings"
+
+	"google.golang.org/protobuf/proto"
+	"google.golang.org/protobuf/reflect/protoreflect"
+
+	"fairlead/pkg/model"
+)
+
+// unsupported lists, by kind, the fields under spec that are valid but that Fairlead does not act on.
+// A path passes through lists, and a step that ends in "?" may be taken or left out.
+var unsupported = map[model.Kind][]string{
+	"VirtualService": {
+		"http.delegate",
+	},
+	"DestinationRule": {
+		"subsets?.trafficPolicy.tunnel",
+		"subsets?.trafficPolicy.proxyProtocol",
+		"subsets?.trafficPolicy.retryBudget",
+		"subsets?.trafficPolicy.portLevelSettings?.loadBalancer.localityLbSetting",
+	},
+	"Sidecar": {
+		"inboundConnectionPool",
+		"ingress.connectionPool",
+		"ingress.tls",
+	},
+	"RequestAuthentication": {
+		"targetRef",
+		"targetRefs",
+	},
+	"AuthorizationPolicy": {
+		"targetRef",
+		"targetRefs",
+	},
+}
+
+func warnUnsupported(f *field, spec proto.Message) {
+	for _, path := range unsupported[f.report.object.Kind] {
+		warnIfSet(f, spec.ProtoReflect(), path)
+	}
+}
+
+func warnIfSet(f *field, message protoreflect.Message, path string) {
+	step, rest, _ := strings.Cut(path, ".")
+	name, optional := strings.CutSuffix(step, "?")
+	if optional {
+		warnIfSet(f, message, rest)
+	}
+	descriptor := message.Descriptor().Fields().ByJSONName(name)
+	switch {
+	case !message.Has(descriptor):
+	case rest == "":
+		f.child(name).warnf("has no effect: Fairlead does not act on this field")
+	case descriptor.IsList():
+		list := message.Get(descriptor).List()
+		for i := range list.Len() {
+			warnIfSet(f.child(name).item(i), list.Get(i).Message(), rest)
+		}
+	default:
+		warnIfSet(f.child(name), message.Get(descriptor).Message(), rest)
+	}
+}
