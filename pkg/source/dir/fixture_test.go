@@ -22,6 +22,7 @@ type folder struct {
 	root    string
 	source  *dir.Source
 	reports sourcetest.Reports
+	passes  int
 }
 
 func newFolder(t *testing.T) *folder {
@@ -73,12 +74,20 @@ func (f *folder) start() {
 	f.settle()
 }
 
-// settle returns once the source has acted on every earlier change, removals too.
+// pass returns once the source has seen every earlier change, with a watch that shows the marker it left.
+func (f *folder) pass() *sourcetest.Recorder {
+	f.t.Helper()
+	f.passes++
+	markers := sourcetest.Watch(f.t, f.source, source.Selection{Kind: object.Node})
+	f.save("marker.yaml", fmt.Sprintf("{apiVersion: v1, kind: Node, metadata: {name: marker, labels: {v: '%d'}}}", f.passes))
+	markers.Await(fmt.Sprint("marker=", f.passes))
+	return markers
+}
+
+// settle is pass, and also outlasts the wait of earlier removals.
 func (f *folder) settle() {
 	f.t.Helper()
-	markers := sourcetest.Watch(f.t, f.source, source.Selection{Kind: object.Node})
-	f.save("marker.yaml", "{apiVersion: v1, kind: Node, metadata: {name: marker}}")
-	markers.Await("marker")
+	markers := f.pass()
 	f.remove("marker.yaml")
 	markers.Await("")
 }
