@@ -31,11 +31,14 @@ type Document struct {
 	Digest [sha256.Size]byte
 
 	lines lineIndex
+	// text identifies the YAML that gave this document and nothing else, and textLine is Line counted within it.
+	text     [sha256.Size]byte
+	textLine int
 }
 
 // Locate fills in the problem's file, and the line of its field or else of that field's nearest ancestor.
 func (d *Document) Locate(problem model.Problem) model.Problem {
-	problem.File, problem.Line = d.File, d.lines.find(problem.Field)
+	problem.File, problem.Line = d.File, d.Line+d.lines.find(problem.Field)
 	return problem
 }
 
@@ -154,7 +157,7 @@ func (d *decoder) object(root *node, kind *Kind, from origin) Object {
 	o := kind.New()
 	oversized := root.size() > MaxObjectSize
 	if oversized {
-		d.fail(root, "the object is larger than the limit of %d MiB", MaxObjectSize>>20)
+		d.fail(root, "%v", errObjectTooLarge)
 	}
 	target := reflect.ValueOf(o).Elem()
 	for member := range d.members(root) {

@@ -5,8 +5,8 @@ import (
 	"strconv"
 )
 
-// lineIndex gives the line of each field of a document. It lives as long as the object does,
-// so it holds eight bytes a field rather than paths or the syntax tree.
+// lineIndex gives the line of each field, counted from the start of its document. It lives
+// as long as the object does, so it holds eight bytes a field rather than paths or the syntax tree.
 type lineIndex []fieldLine
 
 type fieldLine struct {
@@ -36,7 +36,11 @@ func (h pathHash) extend(text string) pathHash {
 }
 
 func indexLines(root *node) lineIndex {
-	return slices.Clone(make(lineIndex, 0, 128).add(root, rootPath))
+	index := slices.Clone(make(lineIndex, 0, 128).add(root, rootPath))
+	for i := range index {
+		index[i].line -= int32(root.line)
+	}
+	return index
 }
 
 func (index lineIndex) add(n *node, path pathHash) lineIndex {

@@ -19,12 +19,25 @@ const (
 	MaxFileSize   = 64 << 20
 )
 
-var errFileTooLarge = fmt.Errorf("the file is larger than the limit of %d MiB", MaxFileSize>>20)
+var (
+	errObjectTooLarge = fmt.Errorf("the object is larger than the limit of %d MiB", MaxObjectSize>>20)
+	errFileTooLarge   = fmt.Errorf("the file is larger than the limit of %d MiB", MaxFileSize>>20)
+)
 
 // Parse reads the objects in a YAML or JSON file, those inside lists too. The problems that it returns
 // are about text that is no object at all; each document carries its own. All have a file and line.
 func Parse(file string, data []byte) ([]Document, []model.Problem) {
-	p := parser{file: file}
+	return Reparse(file, data, nil)
+}
+
+// Reparse is [Parse] for a file that has been edited. Where the text of a YAML document is that of
+// a previous one, it shares that one's Object, so an edit costs little more than the document it touches.
+func Reparse(file string, data []byte, previous []*Document) ([]Document, []model.Problem) {
+	p := parser{file: file, previous: make(map[[sha256.Size]byte]*Document, len(previous))}
+	for _, doc := range previous {
+		p.previous[doc.text] = doc
+	}
+	p.documents = make([]Document, 0, len(previous))
 	if len(data) > MaxFileSize {
 		p.fail(&syntaxError{message: errFileTooLarge.Error()})
 		return nil, p.problems
@@ -42,7 +55,7 @@ func Parse(file string, data []byte) ([]Document, []model.Problem) {
 		}
 	}
 	for linesBefore, text := range splitYAML(data) {
-		p.addAll(readYAML(text, linesBefore))
+		p.addYAML(text, linesBefore)
 	}
 	return p.documents, p.problems
 }
@@ -66,6 +79,7 @@ func Decode(json []byte) Document {
 
 type parser struct {
 	file      string
+	previous  map[[sha256.Size]byte]*Document
 	documents []Document
 	problems  []model.Problem
 	scratch   []byte
@@ -73,6 +87,26 @@ type parser struct {
 
 func (p *parser) fail(err *syntaxError) {
 	p.problems = append(p.problems, model.Problem{Severity: model.Error, File: p.file, Line: err.line, Message: err.message})
+}
+
+func (p *parser) addYAML(text []byte, linesBefore int) {
+	// The parser needs many times a text's size in memory. Only a list has reason to be this long.
+	if len(text) > 2*MaxObjectSize && !bytes.Contains(text, []byte("items")) {
+		p.fail(&syntaxError{linesBefore + 1, errObjectTooLarge.Error()})
+		return
+	}
+	digest := sha256.Sum256(text)
+	if known := p.previous[digest]; known != nil {
+		doc := *known
+		doc.File, doc.Line, doc.Problems = p.file, linesBefore+doc.textLine, nil
+		p.documents = append(p.documents, doc)
+		return
+	}
+	documents, problems := len(p.documents), len(p.problems)
+	p.addAll(readYAML(text, linesBefore))
+	if added := p.documents[documents:]; len(added) == 1 && len(added[0].Problems) == 0 && len(p.problems) == problems {
+		added[0].text, added[0].textLine = digest, added[0].Line-linesBefore
+	}
 }
 
 func (p *parser) addAll(values []node, err *syntaxError) {

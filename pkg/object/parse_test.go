@@ -102,6 +102,10 @@ func TestErrorsNameFileLineAndField(t *testing.T) {
 		"syntax in two documents": {"a: b\n\tc: d\n---\n" + serviceHead + "---\na: b: c\n", []string{
 			`f.yaml:2: invalid YAML: found a tab character that violates indentation`,
 			`f.yaml:8: invalid YAML: mapping values are not allowed in this context`}},
+		"indentation": {strings.Replace(route, "      weight: 10", "     weight: 10", 1), []string{
+			`f.yaml:14: invalid YAML: did not find expected key; check the indentation`}},
+		"open bracket":     {strings.Replace(route, "[web]", "[web", 1), []string{`f.yaml:5: invalid YAML: did not find expected ',' or ']'`}},
+		"huge document":    {"a: [" + strings.Repeat("1,", object.MaxObjectSize), []string{`f.yaml:1: the object is larger than the limit of 3 MiB`}},
 		"anchor in itself": {"a: &a [*a]\n", []string{`f.yaml:1: values are nested more than 200 levels deep`}},
 		"alias bomb": {"{a: &a [x,x,x,x,x,x,x,x], b: &b [*a,*a,*a,*a,*a,*a,*a,*a], c: &c [*b,*b,*b,*b,*b,*b,*b,*b], d: &d [*c,*c,*c,*c,*c,*c,*c,*c], e: [*d,*d,*d,*d,*d]}", []string{
 			`f.yaml:1: aliases expand to too much text`}},
@@ -139,7 +143,7 @@ func TestEveryFormReadsLikeTheCleanFile(t *testing.T) {
 		"JSON":            "\ufeff" + strings.NewReplacer(",", ",\n\t", "/", `\/`, "90", "9e1").Replace(asJSON),
 		"flow style":      strings.ReplaceAll(strings.ReplaceAll(asJSON, `":`, `": `), `"`, ""),
 		"List":            "apiVersion: v1\nkind: List\nitems:\n- " + asJSON,
-		"typed list":      "apiVersion: networking.istio.io/v1\nkind: VirtualServiceList\nitems:\n- " + toJSON(t, route[strings.Index(route, "metadata"):]),
+		"typed list":      "apiVersion: networking.istio.io/v1\nkind: VirtualServiceList\nitems:\n- " + toJSON(t, strings.SplitN(route, "\n", 3)[2]),
 		"older version":   strings.Replace(route, "io/v1", "io/v1alpha3", 1),
 		"other numerals":  strings.NewReplacer("90", "0x5a", "10", "012").Replace(route),
 		"foreign status":  route + "status: {novel: 1, conditions: 2}\n",
@@ -175,6 +179,17 @@ func TestDigestFollowsContentOnly(t *testing.T) {
 	}
 	if parseOne(t, strings.Replace(route, "90", "91", 1)).Digest == digest {
 		t.Error("an edit left the digest as it was")
+	}
+}
+
+func TestReparseSharesUneditedObjectsAndMovesTheirLines(t *testing.T) {
+	before, _ := parse(serviceHead + "---\n" + route)
+	after, problems := object.Reparse("f.yaml", []byte(serviceHead+"spec: {}\n---\n"+route), []*object.Document{&before[0], &before[1]})
+	if len(problems) > 0 || after[0].Object == before[0].Object || after[1].Object != before[1].Object {
+		t.Errorf("got %v, %v", after, problems)
+	}
+	if line := after[1].Locate(model.Problem{Field: "spec.hosts"}).Line; line != 10 {
+		t.Errorf("got line %d", line)
 	}
 }
 

@@ -12,6 +12,7 @@ import (
 	"strings"
 
 	"go.yaml.in/yaml/v3"
+	kubeyaml "sigs.k8s.io/yaml"
 )
 
 // splitYAML yields each document with the count of lines before it. Documents are parsed one by one,
@@ -56,7 +57,7 @@ func readYAML(data []byte, linesBefore int) ([]node, *syntaxError) {
 		if err := decoder.Decode(&document); errors.Is(err, io.EOF) {
 			return values, nil
 		} else if err != nil {
-			return nil, r.parserError(err)
+			return nil, r.parserError(data, err)
 		}
 		value, err := r.value(document.Content[0], 0)
 		if err != nil {
@@ -69,10 +70,26 @@ func readYAML(data []byte, linesBefore int) ([]node, *syntaxError) {
 // The parser gives the line of an error only inside its message.
 var parserMessage = regexp.MustCompile(`(?s)^(?:yaml: )?(?:line (\d+): )?(.*)`)
 
-func (r *yamlReader) parserError(err error) *syntaxError {
+func splitMessage(err error) (line int, message string) {
 	parts := parserMessage.FindStringSubmatch(err.Error())
-	line, _ := strconv.Atoi(parts[1])
-	return &syntaxError{r.linesBefore + max(line, 1), "invalid YAML: " + parts[2]}
+	line, _ = strconv.Atoi(parts[1])
+	return line, parts[2]
+}
+
+// parserError places an error. Of faults in structure, both parsers count lines from 0.
+func (r *yamlReader) parserError(data []byte, err error) *syntaxError {
+	line, message := splitMessage(err)
+	switch message {
+	case "did not find expected key", "did not find expected '-' indicator":
+		// This parser names the start of the enclosing block. kubectl's names the stray line.
+		if _, err := kubeyaml.YAMLToJSON(data); err != nil {
+			line, _ = splitMessage(err)
+		}
+		line, message = line+1, message+"; check the indentation"
+	case "did not find expected node content", "did not find expected ',' or ']'", "did not find expected ',' or '}'":
+		line++
+	}
+	return &syntaxError{r.linesBefore + max(line, 1), "invalid YAML: " + message}
 }
 
 func (r *yamlReader) value(y *yaml.Node, depth int) (node, *syntaxError) {

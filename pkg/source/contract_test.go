@@ -17,10 +17,10 @@ import (
 	"fairlead/pkg/object"
 	"fairlead/pkg/source"
 	"fairlead/pkg/source/dir"
-	"fairlead/pkg/source/internal/sourcetest"
 	"fairlead/pkg/source/kube"
 	"fairlead/test/rig"
 	rigkube "fairlead/test/rig/kube"
+	"fairlead/test/sourcetest"
 )
 
 func TestMain(m *testing.M) { rig.Main(m) }

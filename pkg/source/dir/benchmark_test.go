@@ -14,8 +14,8 @@ import (
 	"fairlead/pkg/object"
 	"fairlead/pkg/source"
 	"fairlead/pkg/source/dir"
-	"fairlead/pkg/source/internal/sourcetest"
 	"fairlead/test/rig"
+	"fairlead/test/sourcetest"
 )
 
 // BenchmarkEdit times a rename-on-save of one object among 10,000, until it is delivered.

@@ -11,8 +11,8 @@ import (
 	"fairlead/pkg/object"
 	"fairlead/pkg/source"
 	"fairlead/pkg/source/dir"
-	"fairlead/pkg/source/internal/sourcetest"
 	"fairlead/test/rig"
+	"fairlead/test/sourcetest"
 )
 
 func typo(text string) string { return strings.Replace(text, "match", "mach", 1) }

@@ -11,8 +11,8 @@ import (
 	"fairlead/pkg/object"
 	"fairlead/pkg/source"
 	"fairlead/pkg/source/dir"
-	"fairlead/pkg/source/internal/sourcetest"
 	"fairlead/test/rig"
+	"fairlead/test/sourcetest"
 )
 
 // folder is a config folder, and the source that follows it once started.

@@ -2,6 +2,7 @@ package dir_test
 
 import (
 	"fmt"
+	"strings"
 	"testing"
 
 	"pgregory.net/rapid"
@@ -18,13 +19,13 @@ func TestAnyHistoryEndsWhereAFreshStartDoes(t *testing.T) {
 		Layout layout
 	}
 	contents := func(l layout, file int) string {
-		var objects string
+		var objects []string
 		for i, place := range l.Places {
 			if uint(place)%4 == uint(file) {
-				objects += fmt.Sprintf(" o%d=%d", i, l.Versions[i]&1)
+				objects = append(objects, fmt.Sprintf("o%d=%d", i, l.Versions[i]&1))
 			}
 		}
-		return routes(objects)
+		return routes(strings.Join(objects, " "))
 	}
 	for seed := range 12 {
 		t.Run(fmt.Sprint("seed ", seed), func(t *testing.T) {

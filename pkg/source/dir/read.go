@@ -5,7 +5,9 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"maps"
 	"os"
+	"slices"
 	"syscall"
 	"time"
 
@@ -35,18 +37,19 @@ func unreadable(path string, err error) contents {
 }
 
 func parse(path string, data []byte, check source.Check, previous map[model.Ref]*definition) contents {
-	docs, problems := object.Parse(path, data)
+	docs, problems := object.Reparse(path, data, slices.Collect(maps.Values(previous)))
 	c := contents{definitions: make(map[model.Ref]*definition, len(docs)), problems: problems}
 	for _, doc := range docs {
-		if doc.Kind != nil && len(doc.Problems) == 0 {
-			for _, problem := range check(doc.Object) {
-				problem.Object = doc.Ref
-				doc.Problems = append(doc.Problems, doc.Locate(problem))
-			}
-		}
+		var findings []model.Problem
 		if old := previous[doc.Ref]; sameDefinition(old, &doc) {
-			// Readers still hold the old copy, so a new one would double the memory.
-			doc.Object = old.Object
+			// Readers still hold the old object, so a new one would double the memory.
+			doc.Object, findings = old.Object, old.Problems
+		} else if doc.Kind != nil && len(doc.Problems) == 0 {
+			findings = check(doc.Object)
+		}
+		for _, problem := range findings {
+			problem.Object = doc.Ref
+			doc.Problems = append(doc.Problems, doc.Locate(problem))
 		}
 		for _, problem := range doc.Problems {
 			if problem.Severity == model.Error {

@@ -19,8 +19,8 @@ import (
 
 	"fairlead/pkg/object"
 	"fairlead/pkg/source/dir"
-	"fairlead/pkg/source/internal/sourcetest"
 	"fairlead/test/rig"
+	"fairlead/test/sourcetest"
 )
 
 func entry(name string, owners ...meta.OwnerReference) *networking.WorkloadEntry {

@@ -14,10 +14,10 @@ import (
 
 	"fairlead/pkg/object"
 	"fairlead/pkg/source"
-	"fairlead/pkg/source/internal/sourcetest"
 	"fairlead/pkg/source/kube"
 	"fairlead/test/rig"
 	rigkube "fairlead/test/rig/kube"
+	"fairlead/test/sourcetest"
 )
 
 // The tests share one API server without Istio's CRDs.
