@@ -30,7 +30,7 @@ func newWatch(selections []source.Selection, receiver func([]source.Change)) *wa
 }
 
 // Subscribe passes on changes as [source.Reader.Watch] gives them, and keeps no copy.
-// A cache of one of these very selections shares the watch, and gets each change just before apply does.
+// A cache of one of these very selections shares the watch, and gets each change just after apply does.
 func (m *Manager) Subscribe(selections []source.Selection, apply func([]source.Change)) {
 	m.subscriptions = append(m.subscriptions, newWatch(selections, apply))
 }
@@ -40,7 +40,7 @@ func (m *Manager) planWatches() []*watch {
 	for selection, cache := range m.caches {
 		shared := slices.IndexFunc(watches, func(w *watch) bool { return slices.Contains(w.selections, selection) })
 		if shared >= 0 {
-			watches[shared].receivers = slices.Insert(watches[shared].receivers, 0, cache.apply)
+			watches[shared].receivers = append(watches[shared].receivers, cache.apply)
 		} else {
 			watches = append(watches, newWatch([]source.Selection{selection}, cache.apply))
 		}
