@@ -125,6 +125,13 @@ func (c *Cache) decode(t Type, e envelope, data []byte) (*resource, error) {
 	for _, need := range needs {
 		r.needs = append(r.needs, c.intern(t.needed(), need))
 	}
+	if t == CDS {
+		canonical, err := proto.MarshalOptions{Deterministic: true}.Marshal(message)
+		if err != nil {
+			return nil, err
+		}
+		r.digest = maphash.Bytes(c.seed, canonical)
+	}
 	if table, ok := message.(*routev3.RouteConfiguration); ok {
 		r.usesVHDS = table.GetVhds() != nil
 	}

@@ -50,6 +50,9 @@ type resource struct {
 	version string        // delta only
 	message proto.Message // a route table's virtual hosts are kept apart, so that tables share them
 
+	// digest tells whether a cluster has changed. Its bytes do not: a server may write maps in any order.
+	digest uint64
+
 	// needs names a cluster's endpoints, a listener's route tables or a virtual host's clusters.
 	needs []*name
 

@@ -128,7 +128,7 @@ func (s *state) hold(t Type, n *name, r *resource) {
 	s.countReaders(t, r, +1)
 
 	switch {
-	case t == CDS && r != nil && s.protocol != GRPC:
+	case t == CDS && r != nil && s.protocol != GRPC && (old == nil || old.digest != r.digest):
 		// A changed cluster warms again, until its endpoints are sent again.
 		for _, endpoints := range r.needs {
 			s.tables[EDS].setAwaited(s.tables[EDS].slot(endpoints), true)

@@ -91,6 +91,16 @@ func (p *Process) Await(check func() error) error {
 	return nil
 }
 
+// WhileRunning returns a context that also ends when the program does.
+func (p *Process) WhileRunning(ctx context.Context) (context.Context, context.CancelFunc) {
+	ctx, cancel := context.WithCancelCause(ctx)
+	stop := context.AfterFunc(p.exited, func() { cancel(context.Cause(p.exited)) })
+	return ctx, func() {
+		stop()
+		cancel(nil)
+	}
+}
+
 // Wait returns the exit code, or -1 if a signal ended the program. It kills one that takes longer than [Patience].
 func (p *Process) Wait() int {
 	defer time.AfterFunc(Patience, func() { _ = p.cmd.Process.Kill() }).Stop()
