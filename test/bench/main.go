@@ -66,6 +66,7 @@ func main() {
 	}
 	// The sidecars' collector would otherwise take CPU from the server that they measure.
 	debug.SetGCPercent(400)
+	debug.SetMemoryLimit(8 << 30)
 	os.Exit(rig.Isolate(func() int {
 		if err := run(context.Background(), s, os.Stdout, slog.New(slog.NewTextHandler(os.Stderr, nil))); err != nil {
 			fmt.Fprintln(os.Stderr, "bench:", err)

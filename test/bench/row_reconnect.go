@@ -34,12 +34,12 @@ func moveToReplica(ctx context.Context, t *trial) (figures, error) {
 	moved.server = replica
 	spent, err := moved.costOf(ctx, func() error {
 		t.fleet.disconnect()
-		return connect(ctx, t.fleet.clients, replica.ads)
+		if err := connect(ctx, t.fleet.clients, replica.ads); err != nil {
+			return err
+		}
+		// A client that lacks nothing may be sent nothing. Only a change proves that the replica serves it.
+		_, err := moved.apply(ctx, t.addEndpoint())
+		return err
 	})
-	if err != nil {
-		return nil, err
-	}
-	// A replica that sent little because it serves nobody would miss this change.
-	_, err = moved.apply(ctx, t.addEndpoint())
 	return figures{reconnectBytes: spent.bytes}, err
 }

@@ -6,6 +6,8 @@ import (
 	"fmt"
 	"maps"
 	"os"
+	"runtime"
+	"runtime/debug"
 	"slices"
 	"strconv"
 	"time"
@@ -92,6 +94,7 @@ func (b *bench) runTrial(ctx context.Context, c contender, s setup, works ...wor
 }
 
 func (t *trial) run(ctx context.Context, works []work) (_ figures, err error) {
+	debug.FreeOSMemory() // of the last trial's clients
 	t.started = time.Now()
 	if t.server, err = t.contender.start(t.mesh.cluster.Kubeconfig, 0); err != nil {
 		return nil, err
@@ -108,6 +111,7 @@ func (t *trial) run(ctx context.Context, works []work) (_ figures, err error) {
 			return nil, fmt.Errorf("%s: %w\n%s", w.name, err, t.server.Tail())
 		}
 		maps.Copy(result, measured)
+		runtime.GC() // now, so that it does not delay the clients during the next work
 	}
 	if result[memory], err = peakMemory(t.server.PID()); err != nil {
 		return nil, err
