@@ -1,8 +1,11 @@
 package adsclient_test
 
 import (
+	"crypto/tls"
+	"crypto/x509"
 	"fmt"
 	"net"
+	"net/http/httptest"
 	"strings"
 	"testing"
 
@@ -14,6 +17,8 @@ import (
 	discoveryv3 "github.com/envoyproxy/go-control-plane/envoy/service/discovery/v3"
 	"github.com/google/go-cmp/cmp"
 	"google.golang.org/grpc"
+	"google.golang.org/grpc/credentials"
+	"google.golang.org/grpc/metadata"
 	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/types/known/anypb"
 
@@ -108,6 +113,16 @@ func TestRepeatedNameEndsTheStream(t *testing.T) {
 	}
 }
 
+func TestTokenIsSentOverTLS(t *testing.T) {
+	issuer := httptest.NewTLSServer(nil) // only for its certificate
+	defer issuer.Close()
+	roots := x509.NewCertPool()
+	roots.AddCert(issuer.Certificate())
+	s, _ := connect(t, adsclient.Options{TLS: &tls.Config{RootCAs: roots}, Token: "secret"},
+		grpc.Creds(credentials.NewServerTLSFromCert(&issuer.TLS.Certificates[0])))
+	equal(t, metadata.ValueFromIncomingContext(s.stream.Context(), "authorization"), []string{"Bearer secret"})
+}
+
 // script is an ADS server that the test drives, one message at a time.
 type script struct {
 	t       *testing.T
@@ -117,15 +132,15 @@ type script struct {
 	stream  grpc.ServerStream
 }
 
-func connect(t *testing.T, options adsclient.Options) (*script, *adsclient.Client) {
+func connect(t *testing.T, options adsclient.Options, serverOptions ...grpc.ServerOption) (*script, *adsclient.Client) {
 	listener, err := net.Listen("tcp", "127.0.0.1:0")
 	rig.Check(t, err)
 	s := &script{t: t, address: listener.Addr().String(), delta: options.Protocol == adsclient.Delta, streams: make(chan grpc.ServerStream, 1)}
-	server := grpc.NewServer(grpc.UnknownServiceHandler(func(_ any, stream grpc.ServerStream) error {
+	server := grpc.NewServer(append(serverOptions, grpc.UnknownServiceHandler(func(_ any, stream grpc.ServerStream) error {
 		s.streams <- stream
 		<-stream.Context().Done()
 		return nil
-	}))
+	}))...)
 	go func() { _ = server.Serve(listener) }()
 	t.Cleanup(server.Stop)
 	c := adsclient.Run(t, s.address, options)
