@@ -5,6 +5,7 @@ import (
 	"crypto/sha256"
 	"fmt"
 	"reflect"
+	"regexp"
 	"slices"
 	"strings"
 
@@ -141,11 +142,13 @@ func (d *decoder) kind(root *node, apiVersion string, name model.Kind) *Kind {
 			siblings = append(siblings, string(kind.Name))
 		}
 	}
-	if meant := nearest(string(name), siblings); meant != "" {
-		d.failAt("kind", cmp.Or(present(root.child("kind")), root), "unknown kind %q; did you mean %q?", name, meant)
+	if hint := suggestion(string(name), siblings); hint != "" || !kindSyntax.MatchString(string(name)) {
+		d.failAt("kind", cmp.Or(present(root.child("kind")), root), "unknown kind %+q%s", name, hint)
 	}
 	return nil
 }
+
+var kindSyntax = regexp.MustCompile(`^[A-Za-z][A-Za-z0-9-]*$`)
 
 // mistakenGroup tells a slip from another project's kind of the same name, such as Gateway API's Gateway.
 func mistakenGroup(written, right string) bool {

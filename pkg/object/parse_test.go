@@ -95,10 +95,11 @@ func TestErrorsNameFileLineAndField(t *testing.T) {
 			`f.yaml:1: ` + vs + `apiVersion: VirtualService does not exist in "v1"; use "networking.istio.io/v1"`}},
 		"kind": {strings.Replace(serviceHead, "Service", "Servce", 1), []string{
 			`f.yaml:2: Servce web: kind: unknown kind "Servce"; did you mean "Service"?`}},
-		"no name":   {"apiVersion: v1\nkind: Node\n", []string{`f.yaml:1: Node : metadata.name: is required`}},
-		"no kind":   {"apiVersion: v1\n", []string{`f.yaml:1: kind: is required`}},
-		"no object": {"hello\n", []string{`f.yaml:1: must be an object with apiVersion and kind, not a string`}},
-		"list":      {"apiVersion: v1\nkind: List\nitem: []\n", []string{`f.yaml:3: item: unknown field "item"; did you mean "items"?`}},
+		"look-alike kind": {"apiVersion: v1\nkind: Ｐｏｄ\n", []string{`f.yaml:2: Ｐｏｄ : kind: unknown kind "\uff30\uff4f\uff44"`}},
+		"no name":         {"apiVersion: v1\nkind: Node\n", []string{`f.yaml:1: Node : metadata.name: is required`}},
+		"no kind":         {"apiVersion: v1\n", []string{`f.yaml:1: kind: is required`}},
+		"no object":       {"hello\n", []string{`f.yaml:1: must be an object with apiVersion and kind, not a string`}},
+		"list":            {"apiVersion: v1\nkind: List\nitem: []\n", []string{`f.yaml:3: item: unknown field "item"; did you mean "items"?`}},
 		"syntax in two documents": {"a: b\n\tc: d\n---\n" + serviceHead + "---\na: b: c\n", []string{
 			`f.yaml:2: invalid YAML: found a tab character that violates indentation`,
 			`f.yaml:8: invalid YAML: mapping values are not allowed in this context`}},

@@ -88,6 +88,8 @@ func (r *yamlReader) parserError(data []byte, err error) *syntaxError {
 		line, message = line+1, message+"; check the indentation"
 	case "did not find expected node content", "did not find expected ',' or ']'", "did not find expected ',' or '}'":
 		line++
+	case "found character that cannot start any token":
+		message += ", such as a tab in the indentation"
 	}
 	return &syntaxError{r.linesBefore + max(line, 1), "invalid YAML: " + message}
 }

@@ -31,7 +31,7 @@ func (t *tree) holdUntil(batch []*file) time.Time {
 		f.noteMissing(kept, now)
 		for ref, since := range f.missingSince {
 			removed[ref] = true
-			until = later(until, since.Add(removalGrace))
+			until = later(until, since.Add(t.grace))
 		}
 	}
 	if len(removed) == 0 {

@@ -6,6 +6,7 @@ import (
 	"strings"
 	"syscall"
 	"testing"
+	"time"
 
 	"fairlead/pkg/model"
 	"fairlead/pkg/object"
@@ -78,27 +79,33 @@ func TestNoWayOfSavingShowsAPartialFile(t *testing.T) {
 			f.write("a.yaml", routes("a=2 b=2"))
 			f.remove("a.yaml~")
 		},
-		"slow writer": func(f *folder) {
-			file, err := os.Create(f.path("a.yaml"))
-			rig.Check(f.t, err)
-			defer file.Close()
-			for _, part := range []string{"", "a=2", "b=2"} {
-				_, err = file.WriteString(routes(part))
-				rig.Check(f.t, err)
-				f.settle()
-			}
-		},
 	} {
 		t.Run(name, func(t *testing.T) {
 			f := newFolder(t)
 			f.write("a.yaml", routes("a=1 b=1"))
+			f.grace = 2 * time.Second
 			f.start()
 			save(f)
 			f.Await("a=2 b=2")
-			f.settle()
 			f.ExpectBatches("a=1 b=1", "a=2 b=2")
 		})
 	}
+}
+
+func TestSlowWriterIsAwaited(t *testing.T) {
+	f := newFolder(t)
+	f.write("a.yaml", routes("a=1 b=1"))
+	f.start()
+	file, err := os.Create(f.path("a.yaml"))
+	rig.Check(t, err)
+	for _, part := range []string{"", "a=2", "b=2"} {
+		_, err = file.WriteString(routes(part))
+		rig.Check(t, err)
+		f.settle()
+	}
+	rig.Check(t, file.Close())
+	f.Await("a=2 b=2")
+	f.ExpectBatches("a=1 b=1", "a=2 b=2")
 }
 
 func TestMovedObjectNeverDisappears(t *testing.T) {
@@ -125,14 +132,19 @@ func TestMovedObjectNeverDisappears(t *testing.T) {
 			f := newFolder(t)
 			f.write("a.yaml", routes("a=1 m=1"))
 			f.write("b.yaml", routes("b=1"))
+			f.grace = 2 * time.Second
 			f.start()
 			move(f)
-			f.settle()
+			rig.Eventually(t, func() error {
+				if got := f.source.Locate(model.Problem{Object: object.VirtualService.Ref("default", "m")}); got.File != f.path("b.yaml") {
+					return fmt.Errorf("the object is in %q", got.File)
+				}
+				return nil
+			})
 			f.reports.Await(t, "")
-			f.ExpectBatches("a=1 b=1 m=1")
-			if got := f.source.Locate(model.Problem{Object: object.VirtualService.Ref("default", "m")}); got.File != f.path("b.yaml") {
-				t.Errorf("got %v", got)
-			}
+			f.save("last.yaml", routes("last=1"))
+			f.Await("a=1 b=1 last=1 m=1")
+			f.ExpectBatches("a=1 b=1 m=1", "last=1")
 		})
 	}
 }

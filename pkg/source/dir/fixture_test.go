@@ -6,6 +6,7 @@ import (
 	"path/filepath"
 	"strings"
 	"testing"
+	"time"
 
 	"fairlead/pkg/model"
 	"fairlead/pkg/object"
@@ -22,6 +23,7 @@ type folder struct {
 	root    string
 	source  *dir.Source
 	reports sourcetest.Reports
+	grace   time.Duration
 	passes  int
 }
 
@@ -70,8 +72,13 @@ func (f *folder) open(stateDir string) {
 func (f *folder) start() {
 	f.t.Helper()
 	f.open("")
+	if f.grace > 0 {
+		f.source.SetRemovalGrace(f.grace)
+	}
 	sourcetest.Background(f.t, f.source.Run)
-	f.settle()
+	f.pass()
+	// The first marker may have been found by that scan.
+	f.pass()
 }
 
 // pass returns once the source has seen every earlier change, with a watch that shows the marker it left.

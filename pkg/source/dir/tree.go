@@ -44,6 +44,7 @@ func (f *file) valid() bool { return !model.HasError(f.latest.problems) }
 type tree struct {
 	Options
 	define func(map[model.Ref]*definition) error
+	grace  time.Duration
 
 	files  map[string]*file
 	owners map[model.Ref]*file
@@ -60,7 +61,7 @@ type tree struct {
 func newTree(options Options, define func(map[model.Ref]*definition) error) *tree {
 	options.ConfigDir = filepath.Clean(options.ConfigDir)
 	return &tree{
-		Options: options, define: define,
+		Options: options, define: define, grace: removalGrace,
 		files: make(map[string]*file), owners: make(map[model.Ref]*file), due: make(map[*file]time.Time),
 		contested: make(map[*file]bool), reported: make(map[string][]model.Problem),
 	}

@@ -29,6 +29,9 @@ func retryBackoff() wait.Backoff {
 	return wait.Backoff{Duration: 100 * time.Millisecond, Factor: 2, Jitter: 1, Steps: 10, Cap: 5 * time.Second}
 }
 
+// errNameForbidden marks a refused list of one named object. A refused watch is different: the list has delivered it.
+var errNameForbidden = errors.New("the named object may not be read")
+
 // feed keeps one store filled, through a reflector.
 type feed struct {
 	*Source
@@ -60,7 +63,7 @@ func (f *feed) run(ctx context.Context) {
 			f.store.replace(nil)
 			f.report(nil)
 			delay, backoff = absentPoll, retryBackoff()
-		case f.store.Name != "" && apierrors.IsForbidden(err):
+		case errors.Is(err, errNameForbidden):
 			f.store.forbid(rootCause(err))
 			f.report(nil)
 		case err != nil:
@@ -97,6 +100,9 @@ func (f *feed) list(ctx context.Context, options meta.ListOptions) (list runtime
 		}
 		return err
 	})
+	if f.store.Name != "" && apierrors.IsForbidden(err) {
+		return nil, errors.Join(errNameForbidden, err)
+	}
 	return list, err
 }
 
@@ -111,7 +117,7 @@ func (f *feed) watch(ctx context.Context, options meta.ListOptions) (events apiw
 		return err
 	})
 	// The reflector retries a refused connection without returning, so this is the place to see it.
-	if ctx.Err() == nil && !notServed(err) && !apierrors.IsForbidden(err) {
+	if ctx.Err() == nil && !notServed(err) {
 		f.report(err)
 	}
 	return events, err

@@ -150,6 +150,24 @@ func TestForbiddenSecretsHoldBackOnlyWholeLists(t *testing.T) {
 	reports.Await(t, "")
 }
 
+func TestSecretThatMayBeListedButNotWatchedStaysInForce(t *testing.T) {
+	c := setUp(t, "polled")
+	c.MustApply(t, manifest("ServiceAccount", "polled", "reader", "1")+manifest("Secret", "polled", "cert", "1")+
+		strings.NewReplacer("edge", "polled", "list, watch", "list").Replace(grantSecrets("polled")))
+	config, err := c.ConfigFor(t.Context(), "polled", "reader")
+	rig.Check(t, err)
+	s, reports := open(t, config)
+	watch := sourcetest.Watch(t, s, source.Selection{Kind: object.Secret, Namespace: "polled", Name: "cert"})
+	watch.Await("cert=1")
+	before := len(watch.Batches())
+	reports.Await(t, "cannot watch")
+	c.MustApply(t, manifest("Secret", "polled", "cert", "2"))
+	watch.Await("cert=2")
+	if got := strings.Join(watch.Batches()[before:], " "); got != "cert=2" {
+		t.Errorf("delivered %q", got)
+	}
+}
+
 type roundTripper func(*http.Request) (*http.Response, error)
 
 func (f roundTripper) RoundTrip(r *http.Request) (*http.Response, error) { return f(r) }
