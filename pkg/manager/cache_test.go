@@ -10,7 +10,6 @@ import (
 	"testing"
 	"testing/synctest"
 
-	"go.uber.org/goleak"
 	core "k8s.io/api/core/v1"
 	meta "k8s.io/apimachinery/pkg/apis/meta/v1"
 
@@ -19,9 +18,10 @@ import (
 	"fairlead/pkg/model"
 	"fairlead/pkg/object"
 	"fairlead/pkg/source"
+	"fairlead/test/rig"
 )
 
-func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
+func TestMain(m *testing.M) { rig.Main(m) }
 
 var (
 	discard    = slog.New(slog.DiscardHandler)

@@ -12,7 +12,6 @@ import (
 	"testing/synctest"
 	"time"
 
-	"go.uber.org/goleak"
 	"google.golang.org/protobuf/proto"
 	istiometa "istio.io/api/meta/v1alpha1"
 	api "istio.io/api/networking/v1alpha3"
@@ -25,9 +24,10 @@ import (
 	"fairlead/pkg/object"
 	"fairlead/pkg/source"
 	"fairlead/pkg/status"
+	"fairlead/test/rig"
 )
 
-func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
+func TestMain(m *testing.M) { rig.Main(m) }
 
 var (
 	ref     = object.ServiceEntry.Ref("shop", "db")

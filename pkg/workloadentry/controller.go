@@ -57,7 +57,7 @@ type Options struct {
 	// LeaseNamespace is where replicas show each other that they live.
 	// It is empty stand-alone, where any other process is an earlier, dead one.
 	LeaseNamespace string
-	// Expired is told when an entry must leave the endpoints, and when that no longer holds
+	// Expired, which is required, is told when an entry must leave the endpoints, and when that no longer holds
 	// because it is gone or back in use. Calls come one at a time, and only on a change.
 	Expired func(ref model.Ref, expired bool)
 	// PodAt, if set, returns the identity of the running Pod that has an address. Any goroutine may call it.
