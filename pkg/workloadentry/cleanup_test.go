@@ -61,6 +61,37 @@ func TestOrphansLeaveAtOnceAndAreDeletedAtTheRate(t *testing.T) {
 	})
 }
 
+func TestVMThatReturnsWhileItsDeleteWaitsIsKept(t *testing.T) {
+	inWorld(t, func(w *world) {
+		a := w.startWith("a", Options{DeleteRate: 0.01})
+		a.connect(vm("kiln", "10.0.0.1")).Close() // Its delete takes the only token for 100 seconds.
+		pass(time.Second)
+		conn := a.connect(vm("kiln", "10.0.0.2"))
+		conn.Close()
+		pass(grace)
+		w.expectServed(conn.Ref(), false, a)
+		a.connect(conn.proxy)
+		w.expectServed(conn.Ref(), true, a)
+		pass(time.Hour)
+		w.expectSame(conn, a)
+	})
+}
+
+func TestEachDisconnectHasItsOwnGracePeriod(t *testing.T) {
+	inWorld(t, func(w *world) {
+		a, b := w.start("a"), w.start("b")
+		conn := a.connect(vm("kiln", "10.0.0.1"))
+		conn.Close()
+		pass(grace / 2)
+		// While b's watch is busy with another VM, the reconnect and the second disconnect merge.
+		b.lag.Store(int64(time.Second))
+		a.connect(vm("kiln", "10.0.0.2"))
+		a.connect(conn.proxy).Close()
+		pass(grace - time.Second)
+		w.expectServed(conn.Ref(), true, a, b)
+	})
+}
+
 func TestOutageOfTheAPIServerExpiresNothing(t *testing.T) {
 	inWorld(t, func(w *world) {
 		a, b := w.start("a"), w.start("b")

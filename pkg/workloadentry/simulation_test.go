@@ -22,6 +22,7 @@ var seeds = flag.Int("seeds", 40, "how many runs the simulation makes, each of 1
 // TestSimulation holds while a watch lags by less than the grace period, and a request takes less than a second.
 // A seed fixes the events; the scheduler adds its own interleavings.
 func TestSimulation(t *testing.T) {
+	t.Parallel()
 	for seed := range *seeds {
 		t.Run(fmt.Sprint("seed ", seed), func(t *testing.T) {
 			inWorld(t, func(w *world) {

@@ -100,6 +100,7 @@ var (
 )
 
 func TestTwoReplicasOnAnAPIServer(t *testing.T) {
+	t.Parallel()
 	cluster := kube.Run(t, kube.Options{Controllers: []string{"garbagecollector"}})
 	cluster.MustApply(t, namespaceYAML+"\n---"+groupYAML+"---"+entryYAML)
 	objects, err := kubesource.New(cluster.Config, kubesource.Options{})
@@ -131,6 +132,7 @@ func TestTwoReplicasOnAnAPIServer(t *testing.T) {
 }
 
 func TestRestartOnADirectory(t *testing.T) {
+	t.Parallel()
 	folders := dir.Options{ConfigDir: t.TempDir(), StateDir: t.TempDir()}
 	rig.Check(t, os.WriteFile(filepath.Join(folders.ConfigDir, "vms.yaml"), []byte(groupYAML+"---"+entryYAML), 0o600))
 	open := func() *dir.Source {
