@@ -5,6 +5,7 @@ import (
 	"crypto/tls"
 	"crypto/x509"
 	"errors"
+	"maps"
 	"os"
 	"path/filepath"
 	"slices"
@@ -39,9 +40,7 @@ func TestUnusableSecretsAreRefused(t *testing.T) {
 		"expired":                    cacerts(newCA(root, -time.Hour)).Data,
 	} {
 		secret := cacerts(newCA(root, year))
-		for field, value := range edit {
-			secret.Data[field] = value
-		}
+		maps.Copy(secret.Data, edit)
 		if _, err := parseSecret(secret); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("got %v, want %q", err, want)
 		}

@@ -18,9 +18,10 @@ import (
 const (
 	// Name is the controller's name.
 	Name = "root-cert"
-	// ConfigMapName and DataKey say where Istio's pod templates look for the roots.
+	// ConfigMapName is what Istio's pod templates mount.
 	ConfigMapName = "istio-ca-root-cert"
-	DataKey       = "root-cert.pem"
+	// DataKey holds the roots, in PEM.
+	DataKey = "root-cert.pem"
 
 	configLabel = "istio.io/config"
 )
