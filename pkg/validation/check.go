@@ -8,6 +8,7 @@ package validation
 
 import (
 	"cmp"
+	"reflect"
 	"slices"
 
 	"google.golang.org/protobuf/proto"
@@ -25,38 +26,27 @@ import (
 func Check(o object.Object) []model.Problem {
 	root := rootField(o)
 	spec := root.child("spec")
-	var istioSpec proto.Message
 	switch o := o.(type) {
 	case *networking.VirtualService:
-		istioSpec = &o.Spec
 		checkVirtualService(spec, &o.Spec)
 	case *networking.DestinationRule:
-		istioSpec = &o.Spec
 		checkDestinationRule(spec, &o.Spec)
 	case *networking.Gateway:
-		istioSpec = &o.Spec
 		checkDNSLabel(root.child("metadata.name"), o.Name)
 		checkGateway(spec, &o.Spec)
 	case *networking.Sidecar:
-		istioSpec = &o.Spec
 		checkSidecar(spec, &o.Spec)
 	case *networking.ServiceEntry:
-		istioSpec = &o.Spec
 		checkServiceEntry(spec, &o.Spec, o.Labels)
 	case *networking.WorkloadEntry:
-		istioSpec = &o.Spec
 		checkWorkloadEntry(spec, &o.Spec)
 	case *networking.WorkloadGroup:
-		istioSpec = &o.Spec
 		checkWorkloadGroup(spec, &o.Spec)
 	case *security.PeerAuthentication:
-		istioSpec = &o.Spec
 		checkPeerAuthentication(spec, &o.Spec)
 	case *security.RequestAuthentication:
-		istioSpec = &o.Spec
 		checkRequestAuthentication(spec, &o.Spec)
 	case *security.AuthorizationPolicy:
-		istioSpec = &o.Spec
 		checkAuthorizationPolicy(spec, &o.Spec)
 	case *core.Service:
 		checkDNSLabel(root.child("metadata.name"), o.Name)
@@ -67,10 +57,20 @@ func Check(o object.Object) []model.Problem {
 		checkEndpointSlice(root, o)
 	}
 	checkMetadata(root.child("metadata"), o)
-	if istioSpec != nil {
+	if istioSpec := istioSpecOf(o); istioSpec != nil {
 		checkIstioAnnotations(root.child("metadata.annotations"), o)
 		warnUnsupported(spec, istioSpec)
 	}
 	slices.SortStableFunc(root.report.problems, func(a, b model.Problem) int { return cmp.Compare(a.Severity, b.Severity) })
 	return root.report.problems
+}
+
+// istioSpecOf returns nil for Kubernetes' own kinds, whose specs are not messages.
+func istioSpecOf(o object.Object) proto.Message {
+	field := reflect.ValueOf(o).Elem().FieldByName("Spec")
+	if !field.IsValid() {
+		return nil
+	}
+	spec, _ := field.Addr().Interface().(proto.Message)
+	return spec
 }

@@ -15,7 +15,7 @@ var cipherSuites = strings.Fields(`
 
 // cipherFamilies are BoringSSL's names for several suites at once.
 var cipherFamilies = map[string]*regexp.Regexp{
-	"ALL":      regexp.MustCompile(`AES|CHACHA20`),
+	"ALL":      regexp.MustCompile(``),
 	"AES":      regexp.MustCompile(`AES`),
 	"AES128":   regexp.MustCompile(`AES128`),
 	"AES256":   regexp.MustCompile(`AES256`),
@@ -46,7 +46,7 @@ func UsableCipherSuites(entries []string) []string {
 }
 
 func isUsableCipherEntry(entry string) bool {
-	return entry == "ALL" || slices.Contains(cipherSuites, entry) || entry != "" && !isAlphanumeric(entry[0])
+	return entry == "ALL" || slices.Contains(cipherSuites, entry) || entry != "" && strings.ContainsAny(entry[:1], "!-+[@")
 }
 
 // checkCipherSuites evaluates the list as BoringSSL does, which refuses unknown names and an empty result.
@@ -71,9 +71,12 @@ func checkCipherSuites(f *field, entries []string) {
 				f.errorf("%q is not a cipher suite that Envoy knows", name)
 			}
 			for _, suite := range cipherSuites {
-				if operator != "+" && (suite == name || family != nil && family.MatchString(suite)) {
-					banned[suite] = banned[suite] || operator == "!"
-					enabled[suite] = operator == "" && !banned[suite]
+				switch named := suite == name || family != nil && family.MatchString(suite); {
+				case !named, operator == "+":
+				case operator != "":
+					enabled[suite], banned[suite] = false, banned[suite] || operator == "!"
+				case !strings.HasPrefix(suite, "DES") || strings.Contains(name, "DES"): // Wider families leave 3DES out.
+					enabled[suite] = !banned[suite]
 				}
 			}
 		}

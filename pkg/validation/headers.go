@@ -12,9 +12,9 @@ const (
 	maxAddedHeaders = 1000
 )
 
-// isHeaderName reports whether name is a token of RFC 9110.
+// isHeaderName reports whether name is a token of RFC 9110. Istio also allows commas, which CORS lists rely on.
 func isHeaderName(name string) bool {
-	return consistsOf(name, "!#$%&'*+-.^_`|~")
+	return consistsOf(name, "!#$%&'*+,-.^_`|~")
 }
 
 func checkHeaderName(f *field, name string) {

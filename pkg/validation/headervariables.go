@@ -8,12 +8,15 @@ import (
 // variableSyntax matches "%NAME(arguments):length%" at the start of a text. Arguments and length are optional.
 var variableSyntax = regexp.MustCompile(`^%([A-Z0-9_]+)(?:\(([^)]*)\))?(:[0-9]{1,18})?%`)
 
+// celAttribute is the part of CEL that can be checked without its compiler: a path such as request.headers['a'].
+const celAttribute = `(request|response|connection|upstream|source|destination|xds|metadata|filter_state)` +
+	`(\['[^'\\]*'\]|\.([a-z]+(_[a-z0-9]+)+|address|code|duration|flags|headers|host|id|method|mtls|node|path|port|` +
+	`protocol|query|referer|scheme|size|time|trailers|useragent))*`
+
 // variableForm says what may follow the names of some of Envoy's variables.
 type variableForm struct {
 	// arguments matches all that may stand in the parentheses. If it matches no text, they may be left out.
 	arguments string
-	// truncates allows a length.
-	truncates bool
 	names     string
 }
 
@@ -37,35 +40,31 @@ var variableForms = []variableForm{
 		UPSTREAM_CONNECTION_{ID,IDS_ATTEMPTED,POOL_READY_DURATION}
 		UPSTREAM_{HOST_NAME,HOSTS_ATTEMPTED,HOST_NAMES_ATTEMPTED}{,_WITHOUT_PORT}`},
 	{names: `{DOWNSTREAM,DOWNSTREAM_DIRECT,UPSTREAM}_{LOCAL,REMOTE}_ADDRESS_WITHOUT_PORT`, arguments: `\d*`},
-	{names: `{START,EMIT}_TIME{,_LOCAL} {DOWN,UP}STREAM_PEER_CERT_V_{START,END}`, arguments: `([^%]|%[-_0^#*\d]*(E[*\d]*|O)?[^-_0^#*\dEOn])*`},
-	{names: `REQ RESP TRAILER STREAM_INFO_REQ REQUEST_HEADER RESPONSE_{HEADER,TRAILER}`, arguments: `[^?]+(\?[^?]*)?`, truncates: true},
-	{names: `{,UPSTREAM_}FILTER_STATE`, arguments: `[^:]+(:PLAIN|:TYPED|:FIELD:[^:]+)?`, truncates: true},
+	// A time format may hold anything but %n, the line break.
+	{names: `{START,EMIT}_TIME{,_LOCAL} {DOWN,UP}STREAM_PEER_CERT_V_{START,END}`, arguments: `([^%]|%+[-_^#*\d]*(E[*\d]*|O)?[^-_^#*\dEOn%])*`},
+	{names: `REQ RESP TRAILER STREAM_INFO_REQ REQUEST_HEADER RESPONSE_{HEADER,TRAILER}`, arguments: `:?[-\w!#$%&'*+.^|~]+(\?:?[-\w!#$%&'*+.^|~]+)?`},
+	{names: `{,UPSTREAM_}FILTER_STATE`, arguments: `[^:]+(:PLAIN|:TYPED|:FIELD:[^:]+)?`},
 	{names: `PER_REQUEST_STATE`, arguments: `[^:]+`},
-	{names: `DYNAMIC_METADATA ENVIRONMENT QUERY_PARAM`, arguments: `.+`, truncates: true},
+	{names: `DYNAMIC_METADATA ENVIRONMENT QUERY_PARAM`, arguments: `.+`},
 	{names: `{CLUSTER,UPSTREAM}_METADATA`, arguments: `.+`},
-	{names: `METADATA`, arguments: `(DYNAMIC|CLUSTER|ROUTE|UPSTREAM_HOST|LISTENER|LISTENER_FILTER_CHAIN|VIRTUAL_HOST)(:.*)?`, truncates: true},
-	{names: `PATH`, arguments: `((WQ|NQ)(:(ORIG|PATH|ORIG_OR_PATH))?)?`, truncates: true},
-	{names: `QUERY_PARAMS`, arguments: `(ORIG|DECODED)?`, truncates: true},
+	{names: `METADATA`, arguments: `(DYNAMIC|CLUSTER|ROUTE|UPSTREAM_HOST|LISTENER|LISTENER_FILTER_CHAIN|VIRTUAL_HOST)(:.*)?`},
+	{names: `PATH`, arguments: `((WQ|NQ)(:(ORIG|PATH|ORIG_OR_PATH))?)?`},
+	{names: `QUERY_PARAMS`, arguments: `(ORIG|DECODED)?`},
 	{names: `COMMON_DURATION`, arguments: `[^:]+:[^:]+(:[mun]s)?`},
 	{names: `GRPC_STATUS`, arguments: `(CAMEL_STRING|SNAKE_STRING|NUMBER)?`},
 	{names: `REQUESTED_SERVER_NAME`, arguments: `((SNI_ONLY|SNI_FIRST|HOST_FIRST)(:(ORIG|HOST|ORIG_OR_HOST))?)?`},
 	{names: `RESPONSE_CODE_DETAILS`, arguments: `(ALLOW_WHITESPACES)?`},
-	// Only attribute paths, since a whole CEL expression could not be checked without its compiler.
-	{names: `CEL TYPED_CEL`, arguments: `(request|response|connection|upstream|source|destination|xds|metadata|filter_state)(\.[a-z_]{3,}|\['[^'\\]*'\])*`, truncates: true},
+	{names: `CEL TYPED_CEL`, arguments: celAttribute},
 }
 
-type variable struct {
-	arguments *regexp.Regexp
-	truncates bool
-}
-
-var variables = func() map[string]variable {
-	byName := map[string]variable{}
+// variables maps each name to the arguments that it takes.
+var variables = func() map[string]*regexp.Regexp {
+	byName := map[string]*regexp.Regexp{}
 	for _, form := range variableForms {
-		v := variable{regexp.MustCompile("^(?:" + form.arguments + ")$"), form.truncates}
+		arguments := regexp.MustCompile("^(?:" + form.arguments + ")$")
 		for pattern := range strings.FieldsSeq(form.names) {
 			for _, name := range expandBraces(pattern) {
-				byName[name] = v
+				byName[name] = arguments
 			}
 		}
 	}
@@ -100,13 +99,13 @@ func checkHeaderVariables(f *field, value string) {
 			return
 		}
 		whole, name, arguments, length := match[0], match[1], match[2], match[3]
-		switch v, known := variables[name]; {
+		switch takes, known := variables[name]; {
 		case !known:
 			f.errorf("%s is not one of Envoy's variables: write %%%% for a percent sign", whole)
-		case !v.arguments.MatchString(arguments):
+		case !takes.MatchString(arguments):
 			f.errorf("%s has missing or unsupported arguments", whole)
-		case length != "" && !v.truncates:
-			f.errorf("%s cannot be given a length", whole)
+		case length != "":
+			f.errorf("%s has a length, which Istio's syntax lacks", whole)
 		}
 		value = value[len(whole):]
 	}

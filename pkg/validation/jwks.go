@@ -55,7 +55,11 @@ func (k jsonWebKey) text(member string) string {
 
 // bytes is empty if the member is missing or malformed.
 func (k jsonWebKey) bytes(member string) []byte {
-	decoded, err := base64.RawURLEncoding.DecodeString(strings.TrimRight(k.text(member), "="))
+	encoding := base64.RawURLEncoding
+	if strings.HasSuffix(k.text(member), "=") {
+		encoding = base64.URLEncoding
+	}
+	decoded, err := encoding.DecodeString(k.text(member))
 	if err != nil {
 		return nil
 	}

@@ -14,6 +14,8 @@ const (
 	maxRegexLength = 1024
 	// maxRegexProgram is the runtime setting re2.max_program_size.error_level in a proxy's bootstrap.
 	maxRegexProgram = 32768
+	// anyCharacter is the number of instructions for the byte sequences of all UTF-8.
+	anyCharacter = 10
 )
 
 // checkRegex checks an expression that Envoy compiles with RE2, whose syntax Go's parser all but shares.
@@ -82,7 +84,6 @@ func programSize(re *syntax.Regexp) int {
 }
 
 func instructions(re *syntax.Regexp) int {
-	const anyCharacter = 10 // the byte sequences of all UTF-8
 	size := 0
 	for _, sub := range re.Sub {
 		size += instructions(sub)
@@ -97,17 +98,7 @@ func instructions(re *syntax.Regexp) int {
 		}
 		return size
 	case syntax.OpCharClass:
-		for i := 0; i < len(re.Rune); i += 2 {
-			switch low, high := re.Rune[i], re.Rune[i+1]; {
-			case high < utf8.RuneSelf:
-				size++
-			case high-low < 64:
-				size += len(string(high))
-			default:
-				size += anyCharacter
-			}
-		}
-		return size
+		return classInstructions(re.Rune)
 	case syntax.OpAnyChar, syntax.OpAnyCharNotNL:
 		return anyCharacter
 	case syntax.OpConcat:
@@ -122,4 +113,22 @@ func instructions(re *syntax.Regexp) int {
 	default:
 		return size + 2
 	}
+}
+
+// classInstructions takes pairs of first and last characters.
+func classInstructions(bounds []rune) int {
+	// In the hundreds of ranges of a class such as \pL, most share their leading bytes with another.
+	const unshared = 16
+	size, multibyte := 0, 0
+	for i := 1; i < len(bounds); i += 2 {
+		switch {
+		case bounds[i] < utf8.RuneSelf:
+			size++
+		case multibyte < unshared:
+			size, multibyte = size+anyCharacter, multibyte+1
+		default:
+			size += 2
+		}
+	}
+	return size
 }
