@@ -1,0 +1,165 @@
+package xds
+
+import (
+	"context"
+	"errors"
+	"io"
+	"iter"
+	"time"
+
+	corev3 "github.com/envoyproxy/go-control-plane/envoy/config/core/v3"
+	discoveryv3 "github.com/envoyproxy/go-control-plane/envoy/service/discovery/v3"
+	"golang.org/x/time/rate"
+	statuspb "google.golang.org/genproto/googleapis/rpc/status"
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/encoding"
+	"google.golang.org/grpc/encoding/proto"
+	"google.golang.org/grpc/status"
+)
+
+// Limits on what a client may send.
+const (
+	MaxRequestBytes = 32 << 20
+	MaxNames        = 250_000
+)
+
+// admissionWait is how long a new stream may queue before it is told to retry.
+const admissionWait = time.Second
+
+// Provider decides who may connect, and supplies their configuration.
+type Provider interface {
+	// Connect admits a client or returns a gRPC status. From then until the session is closed,
+	// the provider calls [Stream.Update]. Nothing is sent before the first such call.
+	Connect(ctx context.Context, node *corev3.Node, stream *Stream) (Session, error)
+}
+
+// Session is the provider's side of one stream. Its methods are never called concurrently.
+type Session interface {
+	// Subscribed gives the names of a type after each change. An update made during the call answers them.
+	Subscribed(t Type, names iter.Seq[string])
+	// Unserved passes on a request for any other type URL. It gets no response.
+	Unserved(typeURL string, errorDetail *statuspb.Status)
+	Close()
+}
+
+// Observer is told what streams do. It is called concurrently, and must be quick.
+type Observer interface {
+	Sent(t Type, bytes int)
+	// Accepted gives the time from the receipt of an event to the ACK of a response that it caused.
+	Accepted(t Type, delay time.Duration)
+	Rejected(nodeID string, t Type, reason string)
+}
+
+// Options configure a [Server].
+type Options struct {
+	Provider Provider
+	Observer Observer
+	// StreamsPerSecond limits the rate of new streams. It is also the burst.
+	StreamsPerSecond int
+	// MaxConnecting caps the streams whose first configuration is being built.
+	MaxConnecting int
+	// Patience is how long one unanswered response holds back those that must follow it.
+	Patience time.Duration
+	// ResponseTimeout is how long a client may leave a response unanswered before its stream is closed.
+	ResponseTimeout time.Duration
+}
+
+// Server is the ADS service. One Server may be registered with several gRPC servers.
+type Server struct {
+	options    Options
+	limiter    *rate.Limiter
+	connecting chan struct{}
+}
+
+// NewServer makes a server.
+func NewServer(options Options) *Server {
+	return &Server{
+		options:    options,
+		limiter:    rate.NewLimiter(rate.Limit(options.StreamsPerSecond), options.StreamsPerSecond),
+		connecting: make(chan struct{}, options.MaxConnecting),
+	}
+}
+
+// GRPCServer returns a gRPC server on which ADS is registered. Other services may be added to it.
+func (s *Server) GRPCServer(options ...grpc.ServerOption) *grpc.Server {
+	server := grpc.NewServer(append(options,
+		grpc.ForceServerCodecV2(codec{encoding.GetCodecV2(proto.Name)}),
+		grpc.MaxRecvMsgSize(MaxRequestBytes),
+		// Fixed windows turn off bandwidth probing, which costs a ping for every ACK.
+		grpc.StaticStreamWindowSize(1<<20),
+		grpc.StaticConnWindowSize(1<<20),
+		// Requests are small, and over TLS each connection keeps its read buffer.
+		grpc.ReadBufferSize(4<<10),
+	)...)
+	description := discoveryv3.AggregatedDiscoveryService_ServiceDesc
+	description.Streams = []grpc.StreamDesc{
+		s.describe("StreamAggregatedResources", false),
+		s.describe("DeltaAggregatedResources", true),
+	}
+	server.RegisterService(&description, nil)
+	return server
+}
+
+func (s *Server) describe(method string, delta bool) grpc.StreamDesc {
+	return grpc.StreamDesc{
+		StreamName: method, ServerStreams: true, ClientStreams: true,
+		Handler: func(_ any, wire grpc.ServerStream) error {
+			if err := s.serve(wire, delta); !errors.Is(err, io.EOF) {
+				return err
+			}
+			return nil
+		},
+	}
+}
+
+func (s *Server) serve(wire grpc.ServerStream, delta bool) error {
+	first := &request{delta: delta, wantNode: true}
+	if err := s.pace(wire.Context()); err != nil {
+		return err
+	}
+	if err := receive(wire, first); err != nil {
+		return err
+	}
+	if first.node == nil {
+		return status.Error(codes.InvalidArgument, "the first request has no node")
+	}
+	stream := &Stream{
+		server: s, wire: wire, delta: delta, nodeID: first.node.GetId(),
+		wake: make(chan struct{}, 1), ended: make(chan error, 1),
+		conversation: newConversation(delta, s.options.Patience),
+	}
+	var err error
+	if stream.session, err = s.connect(wire.Context(), first.node, stream); err != nil {
+		return err
+	}
+	defer stream.session.Close()
+	return stream.run(first)
+}
+
+func (s *Server) pace(ctx context.Context) error {
+	ctx, cancel := context.WithTimeout(ctx, admissionWait)
+	defer cancel()
+	// Wait fails at once if the stream's turn would come after the deadline.
+	if s.limiter.Wait(ctx) != nil {
+		return status.Error(codes.ResourceExhausted, "too many new streams; retry shortly")
+	}
+	return nil
+}
+
+func (s *Server) connect(ctx context.Context, node *corev3.Node, stream *Stream) (Session, error) {
+	select {
+	case s.connecting <- struct{}{}:
+		defer func() { <-s.connecting }()
+		return s.options.Provider.Connect(ctx, node, stream)
+	case <-time.After(admissionWait):
+		return nil, status.Error(codes.ResourceExhausted, "too many first configurations are being built; retry shortly")
+	}
+}
+
+func receive(wire grpc.ServerStream, r *request) error {
+	if err := wire.RecvMsg(r); err != nil {
+		return err
+	}
+	return r.err
+}
