@@ -85,6 +85,20 @@ func (l List[T]) Empty() bool { return l.items == nil }
 // Has reports whether the list holds an item.
 func (l List[T]) Has(item T) bool { return slices.Contains(l.Items(), item) }
 
+// Where returns the list of the items that keep accepts.
+func (l List[T]) Where(keep func(T) bool) List[T] {
+	kept := make([]T, 0, 8)
+	for _, item := range l.Items() {
+		if keep(item) {
+			kept = append(kept, item)
+		}
+	}
+	if len(kept) == len(l.Items()) {
+		return l
+	}
+	return ListOf(kept...)
+}
+
 func (l List[T]) String() string { return fmt.Sprint(l.Items()) }
 
 // MarshalJSON writes the list as an array.

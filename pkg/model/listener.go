@@ -51,7 +51,8 @@ type ListenerOptions struct {
 	// SniffTimeout is zero to wait for the first bytes forever.
 	SniffTimeout time.Duration
 	Paths        PathNormalization
-	AccessLog    AccessLog
+	// AccessLog is the file to which requests are logged, if any.
+	AccessLog string
 	// TrustedHops is the number of proxies in front of a gateway whose X-Forwarded-For is believed.
 	TrustedHops uint32
 }
@@ -66,12 +67,6 @@ const (
 	MergeSlashes
 	DecodeSlashes
 )
-
-// AccessLog is a file to which a proxy logs requests. An empty format means the default.
-type AccessLog struct {
-	Path, Format string
-	JSON         bool
-}
 
 // Chain handles the connections that it matches: as HTTP, else as TCP to its backends, else by closing them.
 type Chain struct {
@@ -109,9 +104,10 @@ const (
 )
 
 // ChainMatch holds the conditions of a chain. Its zero fields match everything.
+// Each is a single value, so two matches overlap only if they are equal.
 type ChainMatch struct {
-	Port         uint32
-	Destinations List[netip.Prefix]
-	ServerNames  List[Host]
-	Opening      Opening
+	Port        uint32
+	Destination netip.Prefix
+	ServerName  Host
+	Opening     Opening
 }

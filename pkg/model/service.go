@@ -114,7 +114,6 @@ type Workload struct {
 	ServiceAccount string
 	Ports          List[NamedPort]
 	Node           string
-	Network        string
 	// Locality is empty for a workload that has its node's.
 	Locality Locality
 	Weight   uint32
@@ -184,3 +183,6 @@ type EndpointQuery struct {
 	// OmitUnhealthy leaves out what a proxy in panic mode would use.
 	OmitUnhealthy bool
 }
+
+// UnixPrefix starts the address of an endpoint that is a Unix socket.
+const UnixPrefix = "unix://"

@@ -37,9 +37,8 @@ type Material struct {
 
 // ClientTLS is the TLS that a proxy starts.
 type ClientTLS struct {
-	Mode        TLSMode
-	Credentials Credentials
-	ServerName  string
+	Mode       TLSMode
+	ServerName string
 	// Peers are the names of which the server's certificate must have one. A final * matches any rest.
 	Peers      List[string]
 	Material   Material
@@ -60,7 +59,6 @@ const (
 // ServerTLS is the TLS that a proxy terminates.
 type ServerTLS struct {
 	Mode              TLSMode
-	Credentials       Credentials
 	Material          Material
 	ClientCertificate ClientCertificate
 	// Peers are as in [ClientTLS]. Pins are hashes of which the client's key or certificate must have one.
@@ -74,7 +72,7 @@ type TLSVersion uint8
 // TLSParameters narrow what a handshake may agree on.
 type TLSParameters struct {
 	MinVersion, MaxVersion TLSVersion
-	CipherSuites, Curves   List[string]
+	CipherSuites           List[string]
 }
 
 // The names under which a proxy asks for its own certificate, and for the mesh's roots.

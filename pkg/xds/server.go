@@ -29,13 +29,15 @@ const admissionWait = time.Second
 
 // Provider decides who may connect, and supplies their configuration.
 type Provider interface {
-	// Connect admits a client or returns a gRPC status. From then until the session is closed,
-	// the provider calls [Stream.Update]. Nothing is sent before the first such call.
-	Connect(ctx context.Context, node *corev3.Node, stream *Stream) (Session, error)
+	// Admit accepts a client, or returns a gRPC status.
+	Admit(ctx context.Context, node *corev3.Node, delta bool) (Session, error)
 }
 
 // Session is the provider's side of one stream. Its methods are never called concurrently.
 type Session interface {
+	// Start builds the first snapshot. From then until it is closed, the session calls [Stream.Update].
+	// Nothing is sent before the first such call.
+	Start(stream *Stream) error
 	// Subscribed gives the names of a type after each change. An update made during the call answers them.
 	Subscribed(t Type, names iter.Seq[string])
 	// Unserved passes on a request for any other type URL. It gets no response.
@@ -57,8 +59,8 @@ type Options struct {
 	Observer Observer
 	// StreamsPerSecond limits the rate of new streams. It is also the burst.
 	StreamsPerSecond int
-	// MaxConnecting caps the streams whose first configuration is being built.
-	MaxConnecting int
+	// MaxBuilding caps the streams whose first configuration is being built.
+	MaxBuilding int
 	// Patience is how long one unanswered response holds back those that must follow it.
 	Patience time.Duration
 	// ResponseTimeout is how long a client may leave a response unanswered before its stream is closed.
@@ -67,17 +69,17 @@ type Options struct {
 
 // Server is the ADS service. One Server may be registered with several gRPC servers.
 type Server struct {
-	options    Options
-	limiter    *rate.Limiter
-	connecting chan struct{}
+	options  Options
+	limiter  *rate.Limiter
+	building chan struct{}
 }
 
 // NewServer makes a server.
 func NewServer(options Options) *Server {
 	return &Server{
-		options:    options,
-		limiter:    rate.NewLimiter(rate.Limit(options.StreamsPerSecond), options.StreamsPerSecond),
-		connecting: make(chan struct{}, options.MaxConnecting),
+		options:  options,
+		limiter:  rate.NewLimiter(rate.Limit(options.StreamsPerSecond), options.StreamsPerSecond),
+		building: make(chan struct{}, options.MaxBuilding),
 	}
 }
 
@@ -124,16 +126,19 @@ func (s *Server) serve(wire grpc.ServerStream, delta bool) error {
 	if first.node == nil {
 		return status.Error(codes.InvalidArgument, "the first request has no node")
 	}
+	session, err := s.options.Provider.Admit(wire.Context(), first.node, delta)
+	if err != nil {
+		return err
+	}
+	defer session.Close()
 	stream := &Stream{
-		server: s, wire: wire, delta: delta, nodeID: first.node.GetId(),
+		server: s, wire: wire, delta: delta, nodeID: first.node.GetId(), session: session,
 		wake: make(chan struct{}, 1), ended: make(chan error, 1),
 		conversation: newConversation(delta, s.options.Patience),
 	}
-	var err error
-	if stream.session, err = s.connect(wire.Context(), first.node, stream); err != nil {
+	if err := s.start(stream); err != nil {
 		return err
 	}
-	defer stream.session.Close()
 	return stream.run(first)
 }
 
@@ -147,13 +152,13 @@ func (s *Server) pace(ctx context.Context) error {
 	return nil
 }
 
-func (s *Server) connect(ctx context.Context, node *corev3.Node, stream *Stream) (Session, error) {
+func (s *Server) start(stream *Stream) error {
 	select {
-	case s.connecting <- struct{}{}:
-		defer func() { <-s.connecting }()
-		return s.options.Provider.Connect(ctx, node, stream)
+	case s.building <- struct{}{}:
+		defer func() { <-s.building }()
+		return stream.session.Start(stream)
 	case <-time.After(admissionWait):
-		return nil, status.Error(codes.ResourceExhausted, "too many first configurations are being built; retry shortly")
+		return status.Error(codes.ResourceExhausted, "too many first configurations are being built; retry shortly")
 	}
 }
 

@@ -37,9 +37,6 @@ type Stream struct {
 	timerAt time.Time
 }
 
-// Delta reports whether the client speaks the incremental form of the protocol.
-func (s *Stream) Delta() bool { return s.delta }
-
 // Update gives the stream a newer snapshot, and never blocks. Cause, which may be nil, is when the event
 // behind it was received.
 func (s *Stream) Update(snapshot *Snapshot, cause *time.Time) {
