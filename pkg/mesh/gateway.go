@@ -1,0 +1,266 @@
+package mesh
+
+import (
+	"cmp"
+	"maps"
+	"slices"
+
+	"fairlead/pkg/model"
+	"fairlead/pkg/store"
+)
+
+// Gateway is the configuration of a gateway. It has only the clusters that its routes name.
+type Gateway struct {
+	Listeners model.List[model.Listener]
+	// Tables holds the virtual hosts of each route table, of which there is at least one.
+	Tables   model.List[model.List[model.VirtualHost]]
+	Clusters model.List[model.Cluster]
+	Secrets  model.List[model.Secret]
+	// Loading says that a Secret which the listeners use has not been read yet.
+	Loading bool
+}
+
+// Gateway returns the configuration of the viewer's gateways.
+func (m *Mesh) Gateway(v *Viewer, workload GatewayWorkload) Gateway {
+	return m.gateways.Get(v, workload)
+}
+
+type gatewayBuilder struct {
+	*Mesh
+	v         *Viewer
+	workload  GatewayWorkload
+	listeners []model.Listener
+	tables    []model.List[model.VirtualHost]
+	clusters  map[string]model.Cluster
+	secrets   map[string]model.Secret
+	loading   bool
+}
+
+func (m *Mesh) buildGateway(v *Viewer, workload GatewayWorkload) Gateway {
+	b := gatewayBuilder{Mesh: m, v: v, workload: workload, clusters: map[string]model.Cluster{}, secrets: map[string]model.Secret{}}
+	for _, port := range m.gatewayPorts(v, workload) {
+		b.addPort(port)
+	}
+	return Gateway{
+		Listeners: model.ListOf(b.listeners...), Tables: model.ListOf(b.tables...),
+		Clusters: byName(b.clusters), Secrets: byName(b.secrets), Loading: b.loading,
+	}
+}
+
+func byName[T comparable](values map[string]T) model.List[T] {
+	return model.MapList(slices.Sorted(maps.Keys(values)), func(name string) T { return values[name] })
+}
+
+func (b *gatewayBuilder) addPort(port *gatewayPort) {
+	var chains []model.Chain
+	switch first := port.servers[0]; first.traffic {
+	case plainHTTP:
+		chains = []model.Chain{{HTTP: b.addTable(port.tableName(first), port.servers)}}
+	case plainTCP:
+		chains = b.streamChains(first)
+	default:
+		chains = b.tlsChains(port)
+	}
+	if len(chains) == 0 {
+		return
+	}
+	addresses := wildcardsOf(b.v.scope.Traits)
+	if port.bind.IsValid() {
+		addresses = model.ListOf(port.bind)
+	}
+	options := b.meshSettings(b.v.Reader).listeners
+	options.TrustedHops = b.v.scope.Traits.TrustedHops
+	b.listeners = append(b.listeners, model.Listener{
+		Name: listenerName(addresses.Items()[0], port.number), Addresses: addresses, Port: port.number,
+		Direction: model.Edge, Chains: model.ListOf(chains...), Options: options,
+	})
+}
+
+// tlsChains gives each server name on a port to one chain. HTTPS servers with equal TLS share a route table,
+// which also serves a browser that reuses one connection for two of their hosts.
+func (b *gatewayBuilder) tlsChains(port *gatewayPort) (chains []model.Chain) {
+	settings := convertAll(port.servers, b.serverTLS)
+	sharing := map[model.ServerTLS][]server{}
+	for i, s := range port.servers {
+		if s.traffic == terminatedHTTP && settings[i].Set {
+			sharing[settings[i].Value] = append(sharing[settings[i].Value], s)
+		}
+	}
+
+	handlers := map[model.ServerTLS]model.Optional[model.HTTPHandler]{}
+	type claim struct {
+		chain model.Chain
+		by    model.Ref
+	}
+	claims := map[model.ChainMatch]claim{}
+	add := func(s server, chain model.Chain) {
+		if first, taken := claims[chain.Match]; !taken {
+			claims[chain.Match], chains = claim{chain, s.gateway.Ref}, append(chains, chain)
+		} else if first.chain != chain {
+			b.warn(b.v.Reader, s.gateway.Ref, s.path+".hosts", "%s on port %d is already served otherwise by %s",
+				cmp.Or(chain.Match.ServerName, "*"), port.number, first.by)
+		}
+	}
+	for i, s := range port.servers {
+		if s.traffic == passedTLS {
+			for _, chain := range b.streamChains(s) {
+				add(s, chain)
+			}
+			continue
+		}
+		// Without usable TLS, the chain stays empty and closes connections. Left out, it would pass them to a wider one.
+		var chain model.Chain
+		switch tls := settings[i].Value; {
+		case !settings[i].Set:
+		case s.traffic == terminatedHTTP:
+			if !handlers[tls].Set {
+				handlers[tls] = b.addTable(port.tableName(s), sharing[tls])
+			}
+			chain = model.Chain{TLS: tls, HTTP: handlers[tls]}
+		default:
+			if forwarding := b.streamChains(s); len(forwarding) > 0 {
+				chain = forwarding[len(forwarding)-1]
+				chain.Match, chain.TLS = model.ChainMatch{}, tls
+			}
+		}
+		for _, host := range s.hostsFor("*") {
+			var matchable bool
+			if chain.Match.ServerName, matchable = serverNameOf(host); matchable {
+				add(s, chain)
+			}
+		}
+	}
+	return chains
+}
+
+// binding is one VirtualService on one port of one Gateway.
+type binding struct {
+	routes  model.Ref
+	gateway string
+	port    uint32
+	traffic traffic
+}
+
+type boundRoutes struct {
+	hosts    model.List[model.Host]
+	routes   model.List[model.Route]
+	chains   model.List[model.Chain]
+	clusters model.List[model.Cluster]
+}
+
+func (m *Mesh) bindRoutes(v *Viewer, b binding) boundRoutes {
+	vs := m.store.VirtualServices.Get(v.Reader, b.routes)
+	if vs == nil || m.routeExposure(v, vs) == hidden {
+		return boundRoutes{}
+	}
+	r := router{Mesh: m, v: v, vs: vs, gateway: b.gateway, port: b.port}
+	bound := boundRoutes{hosts: model.ListOf(m.hostsOf(vs)...)}
+	switch b.traffic {
+	case plainHTTP, terminatedHTTP:
+		bound.routes = model.ListOf(r.httpRoutes()...)
+	case plainTCP, terminatedTCP:
+		bound.chains = model.ListOf(r.tcpChains()...)
+	case passedTLS:
+		bound.chains = model.ListOf(r.tlsChains()...)
+	}
+	bound.clusters = model.ListOf(r.used...)
+	return bound
+}
+
+// eachBinding visits the VirtualServices of a server, oldest first, with the hosts that they have in common.
+func (b *gatewayBuilder) eachBinding(s server, visit func(vs *store.VirtualService, hosts []model.Host, bound boundRoutes)) {
+	for _, vs := range b.index.routesByGateway.Get(b.v.Reader, s.gatewayName()) {
+		bound := b.gatewayRoutes.Get(b.v, binding{vs.Ref, s.gatewayName(), s.GetPort().GetNumber(), s.traffic})
+		var common []model.Host
+		for _, served := range s.hostsFor(vs.Namespace) {
+			for _, routed := range bound.hosts.Items() {
+				if host, overlap := served.Intersect(routed); overlap && !slices.Contains(common, host) {
+					common = append(common, host)
+				}
+			}
+		}
+		if len(common) > 0 {
+			for _, cluster := range bound.clusters.Items() {
+				b.clusters[cluster.Name] = cluster
+			}
+			visit(vs, common, bound)
+		}
+	}
+}
+
+// streamChains returns the chains of a server's TCP or TLS rules. Of two with one match, the older stays.
+func (b *gatewayBuilder) streamChains(s server) (chains []model.Chain) {
+	owners := map[model.ChainMatch]model.Ref{}
+	b.eachBinding(s, func(vs *store.VirtualService, hosts []model.Host, bound boundRoutes) {
+		for _, chain := range bound.chains.Items() {
+			name := cmp.Or(chain.Match.ServerName, "*")
+			if s.traffic == passedTLS {
+				// A rule may not take server names that the Gateway does not give it.
+				i := slices.IndexFunc(hosts, func(host model.Host) bool { return host.Covers(name) || name.Covers(host) })
+				if i < 0 {
+					continue
+				}
+				name, _ = name.Intersect(hosts[i])
+				var matchable bool
+				if chain.Match.ServerName, matchable = serverNameOf(name); !matchable {
+					continue
+				}
+			}
+			if owner, taken := owners[chain.Match]; !taken {
+				owners[chain.Match], chains = vs.Ref, append(chains, chain)
+			} else if owner != vs.Ref {
+				b.warn(b.v.Reader, vs.Ref, "", "%s already routes %s on port %d of %s", owner, name, s.GetPort().GetNumber(), s.gateway.Ref)
+			}
+		}
+	})
+	return chains
+}
+
+// addTable merges the HTTP routes of servers into one route table. VirtualServices that share a host
+// follow each other by age, with the rules that take every request moved last.
+func (b *gatewayBuilder) addTable(table string, servers []server) model.Optional[model.HTTPHandler] {
+	type merged struct {
+		parts      []model.List[model.Route]
+		requireTLS bool
+	}
+	byHost := map[model.Host]merged{"*": {}} // Envoy waits for a table's first host, so there always is one.
+	for _, s := range servers {
+		redirects := s.traffic == plainHTTP && s.GetTls().GetHttpsRedirect()
+		b.eachBinding(s, func(_ *store.VirtualService, hosts []model.Host, bound boundRoutes) {
+			for _, host := range hosts {
+				if known := byHost[host]; !bound.routes.Empty() && !slices.Contains(known.parts, bound.routes) {
+					byHost[host] = merged{append(known.parts, bound.routes), known.requireTLS || redirects}
+				}
+			}
+		})
+		if redirects {
+			for _, host := range s.hostsFor("*") {
+				byHost[host] = merged{byHost[host].parts, true}
+			}
+		}
+	}
+	b.tables = append(b.tables, model.MapList(slices.Sorted(maps.Keys(byHost)), func(host model.Host) model.VirtualHost {
+		return model.VirtualHost{
+			Table: table, Name: hostPort(host, servers[0].GetPort().GetNumber()), Domains: model.ListOf(domainOf(host)),
+			Routes: mergeRoutes(byHost[host].parts), RequireTLS: byHost[host].requireTLS,
+		}
+	}))
+	return model.Some(model.HTTPHandler{Table: table})
+}
+
+func mergeRoutes(parts []model.List[model.Route]) model.List[model.Route] {
+	if len(parts) == 1 {
+		return parts[0]
+	}
+	var specific, catchAll []model.Route
+	for _, part := range parts {
+		for _, route := range part.Items() {
+			if !route.Match.TakesAll() {
+				specific = append(specific, route)
+			} else if catchAll == nil {
+				catchAll = append(catchAll, route)
+			}
+		}
+	}
+	return model.ListOf(append(specific, catchAll...)...)
+}
