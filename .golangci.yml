@@ -115,7 +115,7 @@ linters:
         envoy:
           list-mode: lax
           files: ["${base-path}/pkg/envoy/**", "!$test"]
-          allow: [fairlead/pkg/model]
+          allow: [fairlead/pkg/model, fairlead/proto]
           deny:
             - {pkg: fairlead/, desc: builders see only the model}
             - {pkg: istio.io/, desc: builders see only the model}
