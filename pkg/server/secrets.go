@@ -1,0 +1,111 @@
+package server
+
+import (
+	"context"
+	"log/slog"
+	"sync"
+
+	core "k8s.io/api/core/v1"
+	"k8s.io/client-go/util/workqueue"
+
+	"fairlead/pkg/identity/keypair"
+	"fairlead/pkg/model"
+	"fairlead/pkg/object"
+	"fairlead/pkg/source"
+	"fairlead/pkg/store"
+)
+
+// secretLoader watches each Secret that some gateway uses, by its name. No other is ever read,
+// and access may be granted Secret by Secret.
+type secretLoader struct {
+	reader source.Reader
+	log    *slog.Logger
+	// wanted is the set of Refs in use, and queue has those for which that has changed.
+	wanted sync.Map
+	queue  *workqueue.Typed[model.Ref]
+}
+
+func newSecretLoader(reader source.Reader, log *slog.Logger) *secretLoader {
+	return &secretLoader{reader: reader, log: log, queue: workqueue.NewTyped[model.Ref]()}
+}
+
+// want never blocks, as it is called under the compiler's lock.
+func (l *secretLoader) want(ref model.Ref, wanted bool) {
+	if wanted {
+		l.wanted.Store(ref, true)
+	} else {
+		l.wanted.Delete(ref)
+	}
+	l.queue.Add(ref)
+}
+
+// run starts and stops the watches until ctx ends.
+func (l *secretLoader) run(ctx context.Context, set func(model.Ref, *store.Secret)) error {
+	context.AfterFunc(ctx, l.queue.ShutDown)
+	stops := map[model.Ref]func(){}
+	for {
+		ref, shutDown := l.queue.Get()
+		if shutDown {
+			for _, stop := range stops {
+				stop()
+			}
+			return nil
+		}
+		_, wanted := l.wanted.Load(ref)
+		if stop, watching := stops[ref]; wanted && !watching {
+			stops[ref] = l.watch(ctx, ref, set)
+		} else if !wanted && watching {
+			stop()
+			delete(stops, ref)
+			set(ref, nil)
+		}
+		l.queue.Done(ref)
+	}
+}
+
+func (l *secretLoader) watch(ctx context.Context, ref model.Ref, set func(model.Ref, *store.Secret)) (stop func()) {
+	ctx, cancel := context.WithCancel(ctx)
+	var watching sync.WaitGroup
+	watching.Go(func() {
+		selection := source.Selection{Kind: object.Secret, Namespace: ref.Namespace, Name: ref.Name}
+		err := l.reader.Watch(ctx, []source.Selection{selection}, func(changes []source.Change) {
+			var last source.Change
+			if len(changes) > 0 {
+				last = changes[len(changes)-1]
+			}
+			set(ref, checkSecret(last))
+		})
+		if err != nil {
+			l.log.Error("watching a Secret", "secret", ref, "error", err)
+			set(ref, unusableSecret(err.Error()))
+		}
+	})
+	return func() {
+		cancel()
+		watching.Wait()
+	}
+}
+
+func checkSecret(change source.Change) *store.Secret {
+	secret, exists := change.Object.(*core.Secret)
+	if !exists && len(change.Problems) > 0 {
+		return unusableSecret(change.Problems[0].Message)
+	}
+	if !exists {
+		return unusableSecret("it does not exist")
+	}
+	pair, keyErr := keypair.Parse(secret.Data)
+	trust, trustErr := keypair.ParseTrust(secret.Data)
+	checked := &store.Secret{Exists: true, Chain: pair.Chain, Key: pair.Key, Roots: trust.Roots, Revocations: trust.CRL}
+	if keyErr != nil {
+		checked.KeyFault = keyErr.Error()
+	}
+	if trustErr != nil {
+		checked.TrustFault = trustErr.Error()
+	}
+	return checked
+}
+
+func unusableSecret(reason string) *store.Secret {
+	return &store.Secret{KeyFault: reason, TrustFault: reason}
+}
