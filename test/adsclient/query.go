@@ -108,12 +108,19 @@ func get[M proto.Message](c *Client, t Type, name string) (message M) {
 	return message
 }
 
-// VirtualHost returns the host of a route table that lists exactly this domain, or nil. Its cost does not depend on
-// the size of the table.
+// VirtualHost returns the host of a route table that lists exactly this domain, or nil. A gRPC client also takes
+// the host "*", because each of its tables serves one target. The cost does not depend on the size of the table.
 func (c *Client) VirtualHost(routeTable, domain string) *routev3.VirtualHost {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	s := c.state
+	host := c.state.virtualHost(routeTable, domain)
+	if host == nil && c.options.Protocol == GRPC {
+		return c.state.virtualHost(routeTable, "*")
+	}
+	return host
+}
+
+func (s *state) virtualHost(routeTable, domain string) *routev3.VirtualHost {
 	table := s.tables[RDS].get(s.cache.lookup(RDS, routeTable))
 	if table == nil {
 		return nil

@@ -15,6 +15,7 @@ import (
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/rest"
 	"sigs.k8s.io/controller-runtime/pkg/envtest"
+	"sigs.k8s.io/controller-runtime/pkg/log"
 
 	"fairlead/test/rig"
 )
@@ -50,6 +51,7 @@ func Start(options Options) (*Cluster, error) {
 	if !rig.Isolated() {
 		return nil, rig.ErrNotIsolated
 	}
+	log.SetLogger(log.Log.WithSink(log.NullLogSink{})) // envtest prints a stack trace if it has no logger after 30 s
 	etcdPath, etcdErr := rig.KubePath("etcd")
 	serverPath, serverErr := rig.KubePath("kube-apiserver")
 	if err := errors.Join(etcdErr, serverErr); err != nil {
