@@ -53,6 +53,7 @@ func newRootCommand() *cobra.Command {
 		newServeCommand(),
 		newBootstrapCommand(),
 		newTokenCommand(),
+		newValidateCommand(),
 		newVersionCommand(),
 	)
 	return root
