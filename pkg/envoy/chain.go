@@ -29,6 +29,7 @@ func (d Dialect) filterChain(l *model.Listener, c model.Chain) *listenerv3.Filte
 	case c.HTTP.Set:
 		chain.Filters = append(chain.Filters, httpConnectionFilter(d.connectionManager(l, c)))
 	case !c.Backends.Empty():
+		chain.Filters = connectionGuards(l)
 		if c.OpaqueToMesh {
 			chain.Filters = append(chain.Filters, announceOpaque())
 		}
@@ -62,6 +63,7 @@ func (d Dialect) connectionManager(l *model.Listener, c model.Chain) *hcmv3.Http
 	manager := &hcmv3.HttpConnectionManager{
 		StatPrefix:                   d.statName("outbound_" + l.Name),
 		AccessLog:                    accessLogs(l.Options.AccessLog),
+		HttpFilters:                  d.requestGuards(l),
 		StreamIdleTimeout:            durationpb.New(0),
 		UpgradeConfigs:               []*hcmv3.HttpConnectionManager_UpgradeConfig{{UpgradeType: "websocket"}},
 		UseRemoteAddress:             wrapperspb.Bool(l.Direction == model.Edge),

@@ -22,7 +22,7 @@ func (d Dialect) Listener(l model.Listener) *listenerv3.Listener {
 	addresses := l.Addresses.Items()
 	listener := &listenerv3.Listener{Name: l.Name, Address: addressOf(addresses[0].String(), l.Port)}
 	if d.GRPC {
-		listener.FilterChains = convertAll(l.Chains, grpcServerChain)
+		listener.FilterChains = convertAll(l.Chains, func(c model.Chain) *listenerv3.FilterChain { return d.grpcServerChain(&l, c) })
 		return listener
 	}
 	for _, address := range addresses[1:] {

@@ -39,7 +39,8 @@ func (d Dialect) route(r model.Route) *routev3.Route {
 }
 
 func routeMatch(m model.Match) *routev3.RouteMatch {
-	match := &routev3.RouteMatch{Headers: convertAll(m.Headers, headerMatcher), QueryParameters: convertAll(m.Query, queryMatcher)}
+	match := &routev3.RouteMatch{QueryParameters: convertAll(m.Query, queryMatcher)}
+	match.Headers, match.DynamicMetadata = headersAndClaims(m.Headers)
 	switch m.Path.By {
 	case model.Any:
 		match.PathSpecifier = &routev3.RouteMatch_Prefix{Prefix: "/"}

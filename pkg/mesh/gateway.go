@@ -22,7 +22,10 @@ type Gateway struct {
 
 // Gateway returns the configuration of the viewer's gateways.
 func (m *Mesh) Gateway(v *Viewer, workload GatewayWorkload) Gateway {
-	return m.gateways.Get(v, workload)
+	// Policies are put on afterwards, so that an edit to one does not have the routes gathered again.
+	own := workload.guard
+	workload.guard = guard{}
+	return m.protect(v.Reader, m.gateways.Get(v, workload), own)
 }
 
 type gatewayBuilder struct {

@@ -21,10 +21,11 @@ type GatewayWorkload struct {
 	// account is empty unless the proxy proved it.
 	account string
 	targets model.List[registry.Target]
+	guard   guard
 }
 
 func (m *Mesh) gatewayWorkload(r incremental.Reader, proxy model.Proxy, workload *model.Workload) GatewayWorkload {
-	g := GatewayWorkload{namespace: proxy.Namespace, targets: model.ListOf(m.registry.TargetsOf(r, workload)...)}
+	g := GatewayWorkload{namespace: proxy.Namespace, targets: model.ListOf(m.registry.TargetsOf(r, workload)...), guard: m.guardOf(r, proxy, workload)}
 	if proxy.Verified {
 		g.account = proxy.ServiceAccount
 	}

@@ -27,6 +27,7 @@ type inboundKey struct {
 	workload workloadLabels
 	traits   model.Traits
 	ports    model.List[inboundPort]
+	guard    guard
 }
 
 // inboundPort is a port on which a sidecar takes calls. Number zero stands for all that no other is.
@@ -52,7 +53,7 @@ func (m *Mesh) inboundOf(r incremental.Reader, proxy model.Proxy, workload *mode
 	}
 	slices.SortStableFunc(ports, func(a, b inboundPort) int { return cmp.Compare(a.number, b.number) })
 	ports = slices.CompactFunc(ports, func(a, b inboundPort) bool { return a.number == b.number })
-	return m.inbounds.Get(r, inboundKey{workloadLabels{proxy.Namespace, workload.Labels}, proxy.Traits, model.ListOf(ports...)})
+	return m.inbounds.Get(r, inboundKey{workloadLabels{proxy.Namespace, workload.Labels}, proxy.Traits, model.ListOf(ports...), m.guardOf(r, proxy, workload)})
 }
 
 func ingressPort(listener *networking.IstioIngressListener, proxy model.Proxy) inboundPort {
@@ -93,13 +94,16 @@ func (m *Mesh) buildInbound(r incremental.Reader, key inboundKey) Inbound {
 	}
 
 	var listeners []model.Listener
-	var clusters []model.Cluster
+	clusters := slices.Clone(key.guard.clusters.Items())
 	var localPorts []uint32
 	// Dialling the capturing port itself would loop, so its chain closes the connection.
 	captured := []model.Chain{{Name: "virtualInbound-blackhole", Match: model.ChainMatch{Port: settings.inboundPort}}}
 	for _, port := range ports {
 		if port.number == settings.inboundPort || port.protocol == model.UDP {
 			continue
+		}
+		if port.protocol == model.TCP || port.protocol == model.TLS {
+			m.note(r, key.guard.ifTCP.Items())
 		}
 		cluster := inboundCluster(port, key.traits, settings.pool)
 		clusters = append(clusters, cluster)
@@ -108,7 +112,7 @@ func (m *Mesh) buildInbound(r incremental.Reader, key inboundKey) Inbound {
 			localPorts = append(localPorts, port.to.Port, port.number)
 			listeners = append(listeners, model.Listener{
 				Name: listenerName(port.bind, port.number), Addresses: model.ListOf(port.bind), Port: port.number,
-				Direction: model.Inbound, Chains: model.ListOf(chains...), Options: settings.listeners,
+				Direction: model.Inbound, Chains: model.ListOf(chains...), Options: settings.listeners, Access: key.guard.access,
 			})
 			continue
 		}
@@ -120,7 +124,7 @@ func (m *Mesh) buildInbound(r incremental.Reader, key inboundKey) Inbound {
 	if captures {
 		listener := model.Listener{
 			Name: "virtualInbound", Addresses: wildcardsOf(key.traits), Port: settings.inboundPort,
-			Direction: model.Inbound, Binding: model.Capturing, Chains: model.ListOf(captured...), Options: settings.listeners,
+			Direction: model.Inbound, Binding: model.Capturing, Chains: model.ListOf(captured...), Options: settings.listeners, Access: key.guard.access,
 		}
 		if key.traits.Interception == model.InterceptTProxy {
 			listener.Binding = model.Transparent

@@ -5,6 +5,7 @@ import (
 	"strings"
 
 	networking "istio.io/api/networking/v1alpha3"
+	security "istio.io/api/security/v1beta1"
 
 	"fairlead/pkg/incremental"
 	"fairlead/pkg/model"
@@ -29,6 +30,9 @@ type indexes struct {
 
 	sidecars            *store.SelectorIndex[store.Sidecar]
 	peerAuthentications *store.SelectorIndex[store.PeerAuthentication]
+
+	authorizationPolicies  policyIndex[*security.AuthorizationPolicy]
+	requestAuthentications policyIndex[*security.RequestAuthentication]
 }
 
 func (m *Mesh) newIndexes() indexes {
@@ -68,6 +72,8 @@ func (m *Mesh) newIndexes() indexes {
 			func(p *store.PeerAuthentication) (string, model.Labels) {
 				return p.Namespace, model.LabelsOf(p.Spec.GetSelector().GetMatchLabels())
 			}),
+		authorizationPolicies:  newPolicyIndex(m.store.AuthorizationPolicies),
+		requestAuthentications: newPolicyIndex(m.store.RequestAuthentications),
 	}
 }
 

@@ -35,6 +35,9 @@ type Mesh struct {
 	peerModes  *incremental.Memo[workloadLabels, peerModes]
 	inbounds   *incremental.Memo[inboundKey, Inbound]
 
+	policyRules *incremental.Memo[rulesKey, policyRules]
+	guards      *incremental.Memo[guardKey, guard]
+
 	destinations  *Scoped[model.Host, destination]
 	outbounds     *Scoped[model.Host, Outbound]
 	gateways      *Scoped[GatewayWorkload, Gateway]
@@ -51,6 +54,8 @@ func New(graph *incremental.Graph, inputs *store.Store, services *registry.Regis
 	m.hosts = incremental.NewMemo(graph, m.listHosts)
 	m.peerModes = incremental.NewMemo(graph, m.findPeerModes)
 	m.inbounds = incremental.NewMemo(graph, m.buildInbound)
+	m.policyRules = incremental.NewMemo(graph, m.convertPolicy)
+	m.guards = incremental.NewMemo(graph, m.buildGuard)
 	m.destinations = NewScoped(graph, m.findDestination)
 	m.outbounds = NewScoped(graph, m.buildOutbound)
 	m.gateways = NewScoped(graph, m.buildGateway)
@@ -60,7 +65,17 @@ func New(graph *incremental.Graph, inputs *store.Store, services *registry.Regis
 
 // warn notes that part of a valid object has no effect, or not the one that its author meant.
 func (m *Mesh) warn(r incremental.Reader, object model.Ref, field, format string, args ...any) {
-	m.Problems.Add(r, model.Problem{Severity: model.Warning, Object: object, Field: field, Message: fmt.Sprintf(format, args...)})
+	m.Problems.Add(r, warning(object, field, format, args...))
+}
+
+func warning(object model.Ref, field, format string, args ...any) model.Problem {
+	return model.Problem{Severity: model.Warning, Object: object, Field: field, Message: fmt.Sprintf(format, args...)}
+}
+
+func (m *Mesh) note(r incremental.Reader, problems []model.Problem) {
+	for _, problem := range problems {
+		m.Problems.Add(r, problem)
+	}
 }
 
 // Audit translates the mesh for an imaginary proxy that sees everything public, and for one at each Gateway,
@@ -78,7 +93,11 @@ func (m *Mesh) Audit(graph *incremental.Graph) func(incremental.Reader) {
 		m.gatewayPorts(NewViewer(r, Scope{Role: model.Gateway, Traits: traits, labels: selector}), GatewayWorkload{})
 		return struct{}{}
 	})
+	policies := incremental.NewMemo(graph, m.auditPolicies)
 	return func(r incremental.Reader) {
+		for shard := range uint64(auditShards) {
+			policies.Get(r, shard)
+		}
 		var claims []Claim
 		for _, group := range Groups() {
 			for _, zone := range m.Zones(r, group) {

@@ -81,12 +81,13 @@ func (m *Mesh) GRPCCluster(v *Viewer, target Target, subset string) (model.Clust
 }
 
 // GRPCServer returns the listener of a gRPC server, if the name is one.
-func (m *Mesh) GRPCServer(r incremental.Reader, scope Scope, name string) (model.Listener, bool) {
+func (m *Mesh) GRPCServer(r incremental.Reader, profile Profile, name string) (model.Listener, bool) {
 	text, isServer := strings.CutPrefix(name, GRPCServerPrefix)
 	address, err := netip.ParseAddrPort(text)
 	if !isServer || err != nil {
 		return model.Listener{}, false
 	}
+	scope := profile.Scope
 	chain := model.Chain{Name: "inbound", HTTP: model.Some(model.HTTPHandler{})}
 	modes := m.peerModes.Get(r, workloadLabels{scope.namespace, scope.labels})
 	mode := modes.of(uint32(address.Port()))
@@ -108,6 +109,6 @@ func (m *Mesh) GRPCServer(r incremental.Reader, scope Scope, name string) (model
 	}
 	return model.Listener{
 		Name: name, Addresses: model.ListOf(address.Addr()), Port: uint32(address.Port()),
-		Direction: model.Inbound, Chains: model.ListOf(chain),
+		Direction: model.Inbound, Chains: model.ListOf(chain), Access: profile.access,
 	}, true
 }

@@ -66,6 +66,8 @@ type Profile struct {
 	Sidecar SidecarClass
 	Inbound Inbound
 	Gateway GatewayWorkload
+	// access is that of a gRPC process's servers.
+	access model.Access
 }
 
 // ProfileOf finds a proxy's workload, and the objects that select it.
@@ -80,7 +82,7 @@ func (m *Mesh) ProfileOf(r incremental.Reader, proxy model.Proxy) Profile {
 		scope.restrict(sidecar.Spec.GetEgress())
 	}
 	if proxy.Role == model.GRPC {
-		return Profile{Scope: scope}
+		return Profile{Scope: scope, access: m.guardOf(r, proxy, &workload).access}
 	}
 	inbound := m.inboundOf(r, proxy, &workload, sidecar)
 	class := SidecarClass{Traits: proxy.Traits, RegistryOnly: m.meshSettings(r).registryOnly, taken: inbound.localPorts}

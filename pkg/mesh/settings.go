@@ -31,6 +31,7 @@ type settings struct {
 	retry                     model.Retry
 	meshTLS                   model.TLSParameters
 	listeners                 model.ListenerOptions
+	providers                 model.List[provider]
 
 	serviceExports, routeExports, ruleExports model.List[string]
 }
@@ -40,7 +41,7 @@ var honouredSettings = []string{
 	"rootNamespace", "trustDomain", "trustDomainAliases", "enableAutoMtls", "meshMTLS", "outboundTrafficPolicy",
 	"proxyListenPort", "proxyInboundListenPort", "dnsRefreshRate", "connectTimeout", "tcpKeepalive", "h2UpgradePolicy",
 	"defaultHttpRetryPolicy", "protocolDetectionTimeout", "pathNormalization", "discoverySelectors", "defaultConfig",
-	"accessLogFile",
+	"accessLogFile", "extensionProviders",
 	"defaultServiceExportTo", "defaultVirtualServiceExportTo", "defaultDestinationRuleExportTo",
 }
 
@@ -61,8 +62,9 @@ func (m *Mesh) TrustDomains(r incremental.Reader) model.List[string] {
 
 func (m *Mesh) readSettings(r incremental.Reader, _ struct{}) settings {
 	var config *meshconfig.MeshConfig
+	var providers model.List[provider]
 	if stored := m.store.MeshConfig(r); stored != nil {
-		config = stored.Spec
+		config, providers = stored.Spec, m.readProviders(r, stored)
 		config.ProtoReflect().Range(func(field protoreflect.FieldDescriptor, _ protoreflect.Value) bool {
 			if !slices.Contains(honouredSettings, field.JSONName()) {
 				m.warn(r, stored.Ref, "data.mesh."+field.JSONName(), "this setting has no effect")
@@ -80,6 +82,7 @@ func (m *Mesh) readSettings(r incremental.Reader, _ struct{}) settings {
 		inboundPort:    uint32(cmp.Or(config.GetProxyInboundListenPort(), 15006)),
 		dnsRefresh:     cmp.Or(config.GetDnsRefreshRate().AsDuration(), time.Minute),
 		retry:          retryOf(config.GetDefaultHttpRetryPolicy(), defaultRetry()),
+		providers:      providers,
 		serviceExports: model.ListOf(config.GetDefaultServiceExportTo()...),
 		routeExports:   model.ListOf(config.GetDefaultVirtualServiceExportTo()...),
 		ruleExports:    model.ListOf(config.GetDefaultDestinationRuleExportTo()...),

@@ -44,6 +44,7 @@ type Listener struct {
 	// Fallback takes the connections that no chain matches. Without it they are closed.
 	Fallback Optional[Chain]
 	Options  ListenerOptions
+	Access   Access
 }
 
 // ListenerOptions are the mesh-wide settings of listeners.

@@ -161,6 +161,7 @@ func (reg *Registry) findAccounts(r incremental.Reader, key ServicePort) model.L
 
 // Target is a port on which a workload serves a port of a service.
 type Target struct {
+	Service     model.Ref
 	ServicePort uint32
 	Port        uint32
 	Protocol    model.Protocol
@@ -173,7 +174,7 @@ func (reg *Registry) TargetsOf(r incremental.Reader, w *model.Workload) []Target
 	add := func(service *model.Service, portOf func(model.ServicePort) uint32) {
 		for _, port := range service.Ports.Items() {
 			if number := portOf(port); number != 0 {
-				targets = append(targets, Target{ServicePort: port.Number, Port: number, Protocol: port.Protocol})
+				targets = append(targets, Target{Service: service.Origin.Ref, ServicePort: port.Number, Port: number, Protocol: port.Protocol})
 			}
 		}
 	}

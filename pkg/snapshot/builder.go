@@ -53,7 +53,7 @@ func newBuilder(graph *incremental.Graph, m *mesh.Mesh) *builder {
 func (b *builder) build(r incremental.Reader, proxy model.Proxy, d demand, own model.List[model.Secret]) built {
 	profile := b.profiles.Get(r, proxy)
 	if proxy.Role == model.GRPC {
-		return built{snapshot: b.join(r, b.buildGRPC(r, profile.Scope, d), xds.Snapshot{})}
+		return built{snapshot: b.join(r, b.buildGRPC(r, profile, d), xds.Snapshot{})}
 	}
 	result := b.snapshots.Get(r, profile)
 	if !own.Empty() {

@@ -19,14 +19,14 @@ type proxylessKey struct {
 	dialled model.List[model.List[mesh.Target]]
 }
 
-func (b *builder) buildGRPC(r incremental.Reader, scope mesh.Scope, d demand) xds.Snapshot {
-	v := mesh.NewViewer(r, scope)
+func (b *builder) buildGRPC(r incremental.Reader, profile mesh.Profile, d demand) xds.Snapshot {
+	v := mesh.NewViewer(r, profile.Scope)
 	servers := b.gather(r, dialectOf(v))
 	dialled := model.MapList(d[xds.Listener].Items(), func(name string) model.List[mesh.Target] {
-		if listener, isServer := b.mesh.GRPCServer(r, scope, name); isServer {
+		if listener, isServer := b.mesh.GRPCServer(r, profile, name); isServer {
 			servers.addListeners([]model.Listener{listener})
 		}
-		return model.ListOf(b.mesh.DialledTargets(scope, name)...)
+		return model.ListOf(b.mesh.DialledTargets(profile.Scope, name)...)
 	})
 	return b.union(r, []xds.Snapshot{b.proxyless.Get(v, proxylessKey{d, dialled}), servers.sets()})
 }

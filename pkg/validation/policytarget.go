@@ -48,5 +48,7 @@ func checkTargetRef(f *field, ref *types.PolicyTargetReference) {
 		f.child("kind").errorf("%q is not one of Service, ServiceEntry, Gateway, GatewayClass", ref.GetKind())
 	} else if cmp.Or(ref.GetGroup(), "core") != group {
 		f.child("group").errorf("must be %q for a %s", group, ref.GetKind())
+	} else if ref.GetKind() != "Gateway" {
+		f.warnf("needs a waypoint, and Fairlead has none: the policy restricts the target's workloads, and grants nothing")
 	}
 }

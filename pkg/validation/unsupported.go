@@ -26,14 +26,6 @@ var unsupported = map[model.Kind][]string{
 		"ingress.connectionPool",
 		"ingress.tls",
 	},
-	"RequestAuthentication": {
-		"targetRef",
-		"targetRefs",
-	},
-	"AuthorizationPolicy": {
-		"targetRef",
-		"targetRefs",
-	},
 }
 
 func warnUnsupported(f *field, spec proto.Message) {
