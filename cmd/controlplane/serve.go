@@ -4,6 +4,8 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"os"
+	"runtime/debug"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -91,6 +93,10 @@ An empty address turns its port off. With --config-dir, every port but the TLS o
 		}
 		o.Version, o.Log = version(), slog.New(slog.NewTextHandler(cmd.ErrOrStderr(), &slog.HandlerOptions{Level: level}))
 		klog.SetSlogLogger(o.Log)
+		if os.Getenv("GOGC") == "" {
+			// The heap is mostly long-lived and a push allocates little, so collecting sooner costs next to nothing.
+			debug.SetGCPercent(50)
+		}
 		s, err := server.New(o)
 		if err != nil {
 			return err

@@ -72,6 +72,7 @@ type Server struct {
 	options  Options
 	limiter  *rate.Limiter
 	building chan struct{}
+	waker    waker
 }
 
 // NewServer makes a server.
@@ -133,7 +134,7 @@ func (s *Server) serve(wire grpc.ServerStream, delta bool) error {
 	defer session.Close()
 	stream := &Stream{
 		server: s, wire: wire, delta: delta, nodeID: first.node.GetId(), session: session,
-		wake: make(chan struct{}, 1), ended: make(chan error, 1),
+		ended:        make(chan error, 1),
 		conversation: newConversation(delta, s.options.Patience),
 	}
 	if err := s.start(stream); err != nil {

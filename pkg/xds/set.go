@@ -3,6 +3,7 @@ package xds
 import (
 	"hash/fnv"
 	"iter"
+	"slices"
 	"sync"
 	"sync/atomic"
 )
@@ -22,6 +23,7 @@ type Set struct {
 	// Streams that share a set ask it the same questions, so it remembers its latest answers.
 	differences answers[difference]
 	selections  answers[selection]
+	packed      packedForms
 }
 
 // setIDs lets a set remember another without keeping it alive.
@@ -52,48 +54,57 @@ func Union(parts ...*Set) *Set {
 
 // All yields the resources.
 func (s *Set) All() iter.Seq[*Resource] {
-	return func(yield func(*Resource) bool) { s.walk(yield) }
+	return func(yield func(*Resource) bool) {
+		s.eachLeaf(func(leaf *Set) bool {
+			return !slices.ContainsFunc(leaf.resources, func(r *Resource) bool { return !yield(r) })
+		})
+	}
 }
 
-func (s *Set) walk(yield func(*Resource) bool) bool {
+func (s *Set) eachLeaf(yield func(*Set) bool) bool {
 	if s == nil {
 		return true
 	}
-	for _, r := range s.resources {
-		if !yield(r) {
-			return false
-		}
+	if len(s.resources) > 0 {
+		return yield(s)
 	}
-	for _, part := range s.parts {
-		if !part.walk(yield) {
-			return false
-		}
-	}
-	return true
+	return !slices.ContainsFunc(s.parts, func(part *Set) bool { return !part.eachLeaf(yield) })
 }
 
 // selection is what a set has, and lacks, of some names. Its slices are shared.
 type selection struct {
 	found   []*Resource
 	missing []string
+
+	// leaves were found whole, and loose are the rest of what was found.
+	leaves []*Set
+	loose  []*Resource
+	packed *packedForms
 }
 
 func (s *Set) selectNames(wanted *names) selection {
 	if wanted == nil {
 		return selection{}
 	}
-	compute := func() (result selection) {
+	compute := func() selection {
+		result := selection{packed: &packedForms{}}
 		everything := wanted.has(wildcardName)
 		seen := map[string]bool{wildcardName: true}
-		for r := range s.All() {
-			named := wanted.has(r.name)
-			if named {
-				seen[r.name] = true
+		s.eachLeaf(func(leaf *Set) bool {
+			found := where(leaf.resources, func(r *Resource) bool {
+				named := wanted.has(r.name)
+				if named {
+					seen[r.name] = true
+				}
+				return named || everything
+			})
+			if result.found = append(result.found, found...); len(found) == len(leaf.resources) {
+				result.leaves = append(result.leaves, leaf)
+			} else {
+				result.loose = append(result.loose, found...)
 			}
-			if named || everything {
-				result.found = append(result.found, r)
-			}
-		}
+			return true
+		})
 		for name := range wanted.all() {
 			if !seen[name] {
 				result.missing = append(result.missing, name)

@@ -13,8 +13,8 @@ import (
 
 // Stream is one client's ADS stream.
 //
-// One goroutine receives and one sends, so that a blocked send never stops requests from being read.
-// Either may advance the conversation, under mu.
+// One goroutine receives. Another lasts as long as there is something to send, so that a blocked send never
+// stops requests from being read. Either may advance the conversation, under mu.
 type Stream struct {
 	server  *Server
 	wire    grpc.ServerStream
@@ -25,16 +25,15 @@ type Stream struct {
 	// Update takes no lock, so that a provider never waits for a stream.
 	offered atomic.Pointer[Snapshot]
 	cause   atomic.Pointer[time.Time]
-	wake    chan struct{}
+	queued  atomic.Bool
 	ended   chan error
 
 	mu           sync.Mutex
 	conversation *conversation
-	// sending is set while responses are being written. No more are queued meanwhile, whatever the client sends.
-	sending bool
-	closed  bool
-	timer   *time.Timer
-	timerAt time.Time
+	sending      bool
+	closed       bool
+	timer        *time.Timer
+	timerAt      time.Time
 }
 
 // Update gives the stream a newer snapshot, and never blocks. Cause, which may be nil, is when the event
@@ -42,7 +41,7 @@ type Stream struct {
 func (s *Stream) Update(snapshot *Snapshot, cause *time.Time) {
 	s.cause.CompareAndSwap(nil, cause)
 	s.offered.Store(snapshot)
-	s.wakeSender()
+	s.enqueue()
 }
 
 // End closes the stream with a gRPC status.
@@ -53,10 +52,9 @@ func (s *Stream) End(err error) {
 	}
 }
 
-func (s *Stream) wakeSender() {
-	select {
-	case s.wake <- struct{}{}:
-	default:
+func (s *Stream) enqueue() {
+	if !s.queued.Swap(true) {
+		s.server.waker.add(s)
 	}
 }
 
@@ -74,7 +72,6 @@ func (s *Stream) run(first *request) error {
 		s.timer.Stop()
 	}()
 	go func() { s.End(s.receiveLoop(first)) }()
-	go func() { s.End(s.sendLoop()) }()
 	return <-s.ended
 }
 
@@ -122,44 +119,53 @@ func (s *Stream) handle(r *request) error {
 	case !answered.cause.IsZero():
 		s.server.options.Observer.Accepted(t, now.Sub(answered.cause))
 	}
-	if s.sending {
-		s.wakeSender()
-	} else if s.advance(now); len(s.conversation.outbox) > 0 {
-		s.sending = true
-		s.wakeSender()
+	if s.hasWork(now) {
+		go func() {
+			s.mu.Lock()
+			defer s.mu.Unlock()
+			s.sendAll()
+		}()
 	}
 	return nil
 }
 
-func (s *Stream) sendLoop() error {
-	done := s.wire.Context().Done()
-	var batch []*response
-	for {
-		select {
-		case <-done:
-			return status.FromContextError(s.wire.Context().Err()).Err()
-		case <-s.wake:
-		}
-		s.mu.Lock()
-		s.advance(time.Now())
-		batch, s.conversation.outbox = s.conversation.outbox, batch[:0]
-		s.sending = len(batch) > 0
-		s.mu.Unlock()
-		if len(batch) == 0 {
-			continue
-		}
+// wake looks at a new snapshot, or at a deadline that has passed.
+func (s *Stream) wake() {
+	s.queued.Store(false)
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.hasWork(time.Now()) {
+		s.sendAll()
+	}
+}
 
+// hasWork reports whether there are responses to send, in which case the caller must see to [Stream.sendAll].
+// While some are being sent, no more are queued, whatever the client does.
+func (s *Stream) hasWork(now time.Time) bool {
+	if s.sending || s.closed {
+		return false
+	}
+	s.advance(now)
+	s.sending = len(s.conversation.outbox) > 0
+	return s.sending
+}
+
+// sendAll is called with mu held, and releases it while it writes.
+func (s *Stream) sendAll() {
+	for more := true; more; more = s.hasWork(time.Now()) {
+		batch := s.conversation.outbox
+		s.mu.Unlock()
 		for _, r := range batch {
 			size := r.buffers.Len()
 			if err := s.wire.SendMsg(r); err != nil {
-				return err
+				s.End(err)
+				break
 			}
 			s.server.options.Observer.Sent(r.typ, size)
 		}
 		clear(batch)
 		s.mu.Lock()
-		s.sending = false
-		s.mu.Unlock()
+		s.conversation.outbox, s.sending = batch[:0], false
 	}
 }
 
@@ -194,7 +200,7 @@ func (s *Stream) onTimer() {
 	s.timerAt = now.Add(timeout / 2)
 	s.timer.Reset(timeout / 2)
 	if !s.conversation.wakeAt.IsZero() {
-		s.wakeSender()
+		s.enqueue()
 	}
 }
 

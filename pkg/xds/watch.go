@@ -39,7 +39,9 @@ type watch struct {
 type update struct {
 	changed []*Resource
 	removed []string
-	sentAt  time.Time
+	// bulk, if it is set, is the start of changed.
+	bulk   selection
+	sentAt time.Time
 	// cause is when the oldest event that it reflects was received, and zero if the client asked for it.
 	cause time.Time
 }
@@ -153,7 +155,9 @@ func (w *watch) next(to target) update {
 		w.pay(&u, to)
 	}
 	if to.withhold != nil {
-		u.changed = where(u.changed, func(r *Resource) bool { return !to.withhold(r) })
+		if useful := where(u.changed, func(r *Resource) bool { return !to.withhold(r) }); len(useful) < len(u.changed) {
+			u.changed, u.bulk = useful, selection{}
+		}
 	}
 	return u
 }
@@ -199,7 +203,7 @@ func (w *watch) pay(u *update, to target) {
 	w.owed = nil
 	selected := to.set.selectNames(owed)
 	if u.empty() {
-		u.changed = selected.found
+		u.changed, u.bulk = selected.found, selected
 	} else {
 		mentioned := u.names()
 		unmentioned := where(selected.found, func(r *Resource) bool { return !mentioned.has(r.name) })
@@ -237,12 +241,12 @@ func (w *watch) pay(u *update, to target) {
 
 // encode returns the response that carries an update, or nil if this form of the protocol has none.
 func (w *watch) encode(u *update) *response {
-	resources, silent := u.changed, u.empty()
+	bulk, resources, silent := u.bulk, u.changed[len(u.bulk.found):], u.empty()
 	switch {
 	case w.delta:
 	case rules[w.typ].fullState:
 		if !silent || w.nonce == 0 {
-			resources = slices.Concat(w.sent.selectNames(w.names).found, w.kept)
+			bulk, resources = w.sent.selectNames(w.names), w.kept
 		}
 	default:
 		silent = len(u.changed) == 0
@@ -255,7 +259,7 @@ func (w *watch) encode(u *update) *response {
 		version = w.sent.version + uint64(len(w.kept))
 	}
 	w.nonce++
-	return encodeResponse(w.typ, w.delta, w.nonce, version, resources, u.removed)
+	return encodeResponse(w.typ, w.delta, w.nonce, version, bulk.records(w.delta), resources, u.removed)
 }
 
 func emptyResource(t Type, name string) *Resource {

@@ -200,7 +200,7 @@ type response struct {
 	buffers mem.BufferSlice
 }
 
-func encodeResponse(t Type, delta bool, nonce, version uint64, resources []*Resource, removed []string) *response {
+func encodeResponse(t Type, delta bool, nonce, version uint64, shared []mem.Buffer, resources []*Resource, removed []string) *response {
 	var digits [20]byte
 	header := appendString(make([]byte, 0, 128), responseTypeURL, t.URL())
 	header = appendString(header, responseNonce, string(strconv.AppendUint(digits[:0], nonce, 10)))
@@ -211,13 +211,6 @@ func encodeResponse(t Type, delta bool, nonce, version uint64, resources []*Reso
 	} else {
 		header = appendString(header, responseVersion, fmt.Sprintf("%016x", version))
 	}
-	buffers := append(make(mem.BufferSlice, 0, 1+2*len(resources)), mem.SliceBuffer(header))
-	for _, r := range resources {
-		if delta {
-			buffers = append(buffers, r.delta...)
-		} else {
-			buffers = append(buffers, r.whole...)
-		}
-	}
-	return &response{typ: t, buffers: buffers}
+	buffers := append(make(mem.BufferSlice, 0, 1+len(shared)+2*len(resources)), mem.SliceBuffer(header))
+	return &response{typ: t, buffers: appendRecords(append(buffers, shared...), delta, resources)}
 }
