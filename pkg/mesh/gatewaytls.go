@@ -9,7 +9,6 @@ import (
 
 	"fairlead/pkg/model"
 	"fairlead/pkg/object"
-	"fairlead/pkg/store"
 	"fairlead/pkg/validation"
 )
 
@@ -30,7 +29,7 @@ func (b *gatewayBuilder) serverTLS(s server) model.Optional[model.ServerTLS] {
 	}
 	tls, err := b.terminate(s)
 	if err != nil {
-		b.warn(b.v.Reader, s.gateway.Ref, s.path+".tls", "connections are refused: %v", err)
+		b.warn(b.v.Reader, s.gateway.Ref, s.path+".tls", "some gateways refuse connections: %v", err)
 	}
 	return model.Optional[model.ServerTLS]{Value: tls, Set: err == nil}
 }
@@ -67,17 +66,17 @@ func (b *gatewayBuilder) terminate(s server) (model.ServerTLS, error) {
 		}
 		return tls, nil
 	}
-	return tls, b.addSecrets(s.gateway, tls)
+	return tls, b.addSecrets(s, tls)
 }
 
 // addSecrets gives the gateway the material in a Secret of its own namespace, if it is entitled to it.
-func (b *gatewayBuilder) addSecrets(gateway *store.Gateway, tls model.ServerTLS) error {
+func (b *gatewayBuilder) addSecrets(s server, tls model.ServerTLS) error {
 	namespace, account, name := b.workload.namespace, b.workload.account, tls.Material.Secret
 	if account == "" {
 		return errors.New("a gateway that is connected without TLS is given no Secrets")
 	}
 	// Any proxy can claim the labels that a Gateway selects.
-	if !b.registry.Vouches(b.v.Reader, namespace, account, model.LabelsOf(gateway.Spec.GetSelector())) {
+	if !b.registry.Vouches(b.v.Reader, namespace, account, model.LabelsOf(s.gateway.Spec.GetSelector())) {
 		return fmt.Errorf("service account %s/%s is given no Secrets, as the selector matches no Pod, WorkloadEntry or WorkloadGroup of it",
 			namespace, account)
 	}
@@ -95,13 +94,16 @@ func (b *gatewayBuilder) addSecrets(gateway *store.Gateway, tls model.ServerTLS)
 		// The listener may name them already. Envoy keeps the old one serving until they arrive.
 		b.loading = true
 		return nil
-	case own.KeyFault != "":
+	case own.Key == "":
 		return fmt.Errorf("the Secret %s/%s: %s", namespace, name, own.KeyFault)
 	case tls.ClientCertificate == model.NoClientCertificate:
 	case trust.TrustFault != "":
 		return fmt.Errorf("the roots of Secret %s/%s: %s", namespace, name, trust.TrustFault)
 	default:
 		b.secrets[model.TrustSecretName(name)] = model.Secret{Name: model.TrustSecretName(name), Roots: trust.Roots, Revocations: trust.Revocations}
+	}
+	if own.KeyFault != "" {
+		b.warn(b.v.Reader, s.gateway.Ref, s.path+".tls", "the last good certificate of Secret %s/%s is served: %s", namespace, name, own.KeyFault)
 	}
 	b.secrets[model.SecretName(name)] = model.Secret{Name: model.SecretName(name), Chain: own.Chain, Key: own.Key}
 	return nil

@@ -1,9 +1,11 @@
 package server
 
 import (
+	"cmp"
 	"context"
 	"log/slog"
 	"sync"
+	"time"
 
 	core "k8s.io/api/core/v1"
 	"k8s.io/client-go/util/workqueue"
@@ -65,24 +67,57 @@ func (l *secretLoader) run(ctx context.Context, set func(model.Ref, *store.Secre
 
 func (l *secretLoader) watch(ctx context.Context, ref model.Ref, set func(model.Ref, *store.Secret)) (stop func()) {
 	ctx, cancel := context.WithCancel(ctx)
+	versions := make(chan *store.Secret)
 	var watching sync.WaitGroup
+	watching.Go(func() { bridgeGaps(versions, func(secret *store.Secret) { set(ref, secret) }) })
 	watching.Go(func() {
+		defer close(versions)
 		selection := source.Selection{Kind: object.Secret, Namespace: ref.Namespace, Name: ref.Name}
 		err := l.reader.Watch(ctx, []source.Selection{selection}, func(changes []source.Change) {
 			var last source.Change
 			if len(changes) > 0 {
 				last = changes[len(changes)-1]
 			}
-			set(ref, checkSecret(last))
+			versions <- checkSecret(last)
 		})
 		if err != nil {
 			l.log.Error("watching a Secret", "secret", ref, "error", err)
-			set(ref, unusableSecret(err.Error()))
+			versions <- unusableSecret(err.Error())
 		}
 	})
 	return func() {
 		cancel()
 		watching.Wait()
+	}
+}
+
+// deletionGrace is how long a Secret that has gone stays in use. It may be about to be created again,
+// or its Gateway may have let go of it in an edit that arrives by another watch.
+const deletionGrace = 5 * time.Second
+
+// bridgeGaps passes on the versions of a Secret, such that replacing it closes no host: a deletion waits
+// for [deletionGrace], and a faulty key pair leaves the last good one in use.
+func bridgeGaps(versions <-chan *store.Secret, set func(*store.Secret)) {
+	current := new(store.Secret)
+	var next *store.Secret
+	var overdue <-chan time.Time
+	for {
+		select {
+		case next = <-versions:
+			if next == nil {
+				return
+			}
+			if current.Exists && !next.Exists {
+				overdue = cmp.Or(overdue, time.After(deletionGrace))
+				continue
+			}
+		case <-overdue:
+		}
+		if next.Exists && next.KeyFault != "" {
+			next.Chain, next.Key = current.Chain, current.Key
+		}
+		current, overdue = next, nil
+		set(current)
 	}
 }
 

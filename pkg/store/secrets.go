@@ -5,7 +5,8 @@ import (
 	"fairlead/pkg/model"
 )
 
-// Secret is the checked TLS material of one Secret. Each half is either usable or has a fault.
+// Secret is the checked TLS material of one Secret. Each half is either usable or has a fault,
+// except that the last good key pair may stand in for a faulty one.
 type Secret struct {
 	Exists                         bool
 	Chain, Key, KeyFault           string
