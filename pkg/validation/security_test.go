@@ -38,8 +38,8 @@ func TestAuthorizationPolicy(t *testing.T) {
 		"provider: {name: a}": "provider",
 		"action: CUSTOM, provider: {name: a}, rules: [{when: [{key: 'request.auth.claims[a]', notValues: [b]}]}]": "rules[0].when[0].notValues",
 		"action: DENY, rules: [{to: [{operation: {methods: [GET]}}]}, {to: [{operation: {ports: ['80']}}]}]":      "?rules[0]",
-		"targetRefs: [{kind: Service, name: a}, {kind: Gateway, name: a}, {kind: Pod}]":                           "targetRefs[1].group targetRefs[2].kind targetRefs[2].name",
-		"targetRef: {kind: Service, name: a}, selector: {matchLabels: {a: b}}":                                    ".",
+		"targetRefs: [{kind: Service, name: a}, {kind: Gateway, name: a}, {kind: Pod}]":                           "?targetRefs[0] targetRefs[1].group targetRefs[2].kind targetRefs[2].name",
+		"targetRef: {kind: Service, name: a}, selector: {matchLabels: {a: b}}":                                    ". ?targetRef",
 	}.check(t, object.AuthorizationPolicy, "%s", "spec")
 	verdicts{
 		"from: [{}], to: [{operation: {}}]":                                                        "from[0].source to[0].operation",
