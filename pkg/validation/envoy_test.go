@@ -14,6 +14,7 @@ import (
 	"regexp/syntax"
 	"slices"
 	"strconv"
+	"strings"
 	"testing"
 
 	"github.com/go-jose/go-jose/v4"
@@ -121,11 +122,11 @@ func TestRegexSizeIsNeverUnderestimated(t *testing.T) {
 	})
 	repeat := rapid.SampledFrom([]string{"", "*", "+?", "?", "{7}", "{0,30}", "{20,}", "{3,40}"})
 	expressions := accepted(t, 600, rapid.Custom(func(t *rapid.T) string {
-		expression := ""
+		var expression strings.Builder
 		for range rapid.IntRange(1, 3).Draw(t, "parts") {
-			expression += atom.Draw(t, "atom") + repeat.Draw(t, "repeat")
+			expression.WriteString(atom.Draw(t, "atom") + repeat.Draw(t, "repeat"))
 		}
-		return "(?:" + expression + ")" + repeat.Draw(t, "repeat")
+		return "(?:" + expression.String() + ")" + repeat.Draw(t, "repeat")
 	}), checkRegex)
 
 	// Envoy's limit is for a whole process, so expressions are grouped by estimate, each group under its own limit.

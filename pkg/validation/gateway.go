@@ -1,6 +1,7 @@
 package validation
 
 import (
+	"net/netip"
 	"strings"
 
 	api "istio.io/api/networking/v1alpha3"
@@ -55,8 +56,14 @@ func checkListenAddress(f *field, bind string, port uint32) {
 		return
 	}
 	checkPort(f.child("port.number"), port)
-	if bind != "" {
-		checkIP(f.child("bind"), bind)
+	checkBindIP(f.child("bind"), bind)
+}
+
+func checkBindIP(f *field, bind string) {
+	if address, _ := netip.ParseAddr(bind); address.Is4In6() {
+		f.errorf("Envoy cannot listen on an IPv4 address in IPv6 form: write %s", address.Unmap())
+	} else if bind != "" {
+		checkIP(f, bind)
 	}
 }
 

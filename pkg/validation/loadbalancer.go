@@ -25,7 +25,7 @@ func checkLoadBalancer(f *field, balancer *api.LoadBalancerSettings, detectsOutl
 		checkDurationOrZero(f.child("weightExpirationPeriod"), utilization.WeightExpirationPeriod)
 		checkDurationOrZero(f.child("weightUpdatePeriod"), utilization.WeightUpdatePeriod)
 	}
-	checkDuration(f.child("warmupDurationSecs"), balancer.WarmupDurationSecs)
+	checkDuration(f.child("warmupDurationSecs"), balancer.WarmupDurationSecs) //nolint:staticcheck // Deprecated, but users still write it.
 	if f, warmup := f.child("warmup"), balancer.Warmup; warmup != nil {
 		f.child("duration").require(warmup.Duration != nil)
 		checkDuration(f.child("duration"), warmup.Duration)

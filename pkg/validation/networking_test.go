@@ -56,6 +56,7 @@ func TestGateway(t *testing.T) {
 		web + ", hosts: ['*', ./a.test, 'fig/*.test', 10.0.0.1], tls: {httpsRedirect: true}": "",
 		web + ", hosts: [short, '*a.test', /a.test, '~/a.test']":                             "hosts[0] hosts[1] hosts[2] hosts[3]",
 		web + ", hosts: ['*'], tls: {mode: SIMPLE, credentialName: a}":                       "tls",
+		web + ", hosts: ['*'], bind: '::ffff:10.0.0.1'":                                      "bind",
 		web + ", hosts: ['*'], bind: 'unix:///run/a'":                                        "port.number",
 		"port: {number: 0, name: a, protocol: TCP}, hosts: ['*'], bind: 'unix://@a'":         "",
 		"port: {number: 443, protocol: HTTPS, targetPort: 1}":                                "hosts port.name port.targetPort tls",

@@ -55,9 +55,7 @@ func checkIngressListeners(f *field, listeners []*api.IstioIngressListener) {
 		checkSidecarPort(f, port)
 		checkPort(f.child("port.number"), port.Number)
 		numbers.check(f.child("port.number"), port.Number)
-		if listener.Bind != "" {
-			checkIP(f.child("bind"), listener.Bind)
-		}
+		checkBindIP(f.child("bind"), listener.Bind)
 		checkDefaultEndpoint(f.child("defaultEndpoint"), listener.DefaultEndpoint)
 		checkConnectionPool(f.child("connectionPool"), listener.ConnectionPool)
 		checkIngressTLS(f.child("tls"), listener.Tls, port.Protocol)

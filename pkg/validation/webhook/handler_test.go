@@ -154,11 +154,11 @@ func TestMetrics(t *testing.T) {
 	var got []string
 	for _, family := range families {
 		for _, metric := range family.Metric {
-			line := family.GetName()
+			words := []string{family.GetName()}
 			for _, label := range metric.Label {
-				line += " " + label.GetValue()
+				words = append(words, label.GetValue())
 			}
-			got = append(got, fmt.Sprint(line, " = ", metric.Counter.GetValue()))
+			got = append(got, fmt.Sprint(strings.Join(words, " "), " = ", metric.Counter.GetValue()))
 		}
 	}
 	if want := []string{
