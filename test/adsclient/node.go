@@ -19,6 +19,8 @@ type Node struct {
 	Labels         map[string]string
 	Metadata       map[string]string // further keys, such as INTERCEPTION_MODE
 	Locality       *corev3.Locality
+	// Agent has the node say, as Istio's agent does, that it serves its Envoy's certificates.
+	Agent bool
 	// Version is the build that Envoy announces, by default 1.40.0.
 	Version *typev3.SemanticVersion
 }
@@ -32,6 +34,9 @@ func (n Node) Proto(protocol Protocol) *corev3.Node {
 	ip, name, namespace := cmp.Or(n.IP, "10.240.0.2"), cmp.Or(n.Name, "client"), cmp.Or(n.Namespace, "default")
 	metadata := stringStruct(n.Metadata)
 	metadata.Fields["LABELS"] = structpb.NewStructValue(stringStruct(n.Labels))
+	if n.Agent {
+		metadata.Fields["PROXY_CONFIG"] = structpb.NewStructValue(stringStruct(map[string]string{"controlPlaneAuthPolicy": "MUTUAL_TLS"}))
+	}
 	defaults := map[string]string{
 		"NAMESPACE": namespace, "SERVICE_ACCOUNT": n.ServiceAccount, "INSTANCE_IPS": ip, "CLUSTER_ID": "Kubernetes",
 	}

@@ -17,7 +17,7 @@ const deadline = 10 * time.Minute
 
 // fleet is the simulated clients.
 type fleet struct {
-	nodes   []adsclient.Node
+	options []adsclient.Options // by client
 	clients []*adsclient.Client
 
 	bytes        atomic.Int64
@@ -47,10 +47,10 @@ func newFleet(services []*service, size int, protocol adsclient.Protocol) *fleet
 		p := s.pods[i/len(services)%len(subsets)]
 		options.Node = adsclient.Node{
 			IP: p.ip, Name: p.name, Namespace: s.namespace, ServiceAccount: serviceAccount, Labels: s.labels(p),
-			Metadata: map[string]string{"INTERCEPTION_MODE": "REDIRECT"},
+			Metadata: map[string]string{"INTERCEPTION_MODE": "REDIRECT"}, Agent: true,
 		}
 		options.OnResponse = func(c *adsclient.Client, r adsclient.Response) { f.observe(i, c, r.Size, r.At) }
-		f.nodes, f.clients = append(f.nodes, options.Node), append(f.clients, adsclient.New(options))
+		f.options, f.clients = append(f.options, options), append(f.clients, adsclient.New(options))
 	}
 	return f
 }

@@ -19,12 +19,16 @@ type unit int
 const (
 	seconds unit = iota
 	bytes
+	// interval is the seconds from one event to the next, and is shown as a rate.
+	interval
 )
 
 func (u unit) format(value float64) string {
 	switch {
 	case u == seconds:
 		return rounded(value*1e3) + " ms"
+	case u == interval:
+		return rounded(1 / value)
 	case value >= 1e6:
 		return rounded(value/1e6) + " MB"
 	case value >= 1e3:

@@ -84,7 +84,7 @@ func istiod(name, path string, env []string) contender {
 // server is a contender's running process.
 type server struct {
 	*rig.Process
-	ads string
+	ads, secureADS string
 }
 
 // start returns once the server is ready. Replicas have the same ports on different loopback addresses.
@@ -104,7 +104,7 @@ func (c contender) start(kubeconfig string, replica int) (*server, error) {
 		process.Close()
 		return nil, err
 	}
-	return &server{Process: process, ads: ip + ":15010"}, nil
+	return &server{Process: process, ads: ip + ":15010", secureADS: ip + ":15012"}, nil
 }
 
 // cpuTime reads the scheduler's clock of a process, which counts user and system time of all threads in nanoseconds.

@@ -62,7 +62,7 @@ func (t *trial) verifyClients() error {
 		expectations[i] = t.expect(service)
 	}
 	for i, client := range t.fleet.clients {
-		node := t.fleet.nodes[i]
+		node := t.fleet.options[i].Node
 		if err := client.Synced(); err != nil {
 			return fmt.Errorf("client %s: %w", node.Name, err)
 		}

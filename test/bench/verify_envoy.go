@@ -24,7 +24,8 @@ func captureServiceTraffic() error {
 // verifyEnvoy gives a real Envoy the first client's node and sends a request through it to a Service with a
 // VirtualService, to one without, and to the newest that it sees.
 func (t *trial) verifyEnvoy() error {
-	node := t.fleet.nodes[0]
+	node := t.fleet.options[0].Node
+	node.Agent = false // There is none to give it a certificate.
 	bootstrap, err := sidecarBootstrap(node, t.protocol, t.server.ads)
 	if err != nil {
 		return err
