@@ -24,6 +24,9 @@ var tlsVersions = map[networking.ServerTLSSettings_TLSProtocol]model.TLSVersion{
 
 // serverTLS returns the TLS that a server terminates. It is absent if there is none, or it cannot be used.
 func (b *gatewayBuilder) serverTLS(s server) model.Optional[model.ServerTLS] {
+	if s.GetTls().GetMode() == networking.ServerTLSSettings_AUTO_PASSTHROUGH {
+		b.warn(b.v.Reader, s.gateway.Ref, s.path+".tls.mode", "is taken as PASSTHROUGH, so only what a VirtualService routes gets through")
+	}
 	if s.traffic == passedTLS {
 		return model.Optional[model.ServerTLS]{}
 	}

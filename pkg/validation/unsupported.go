@@ -16,10 +16,20 @@ var unsupported = map[model.Kind][]string{
 		"http.delegate",
 	},
 	"DestinationRule": {
+		"subsets?.trafficPolicy.portLevelSettings?.tls.credentialName",
+		"subsets?.trafficPolicy.portLevelSettings?.tls.caCertCredentialName",
 		"subsets?.trafficPolicy.tunnel",
 		"subsets?.trafficPolicy.proxyProtocol",
 		"subsets?.trafficPolicy.retryBudget",
 		"subsets?.trafficPolicy.portLevelSettings?.loadBalancer.localityLbSetting",
+	},
+	"Gateway": {
+		"servers.tls.alpnProtocols",
+		"servers.tls.caCertCredentialName",
+		"servers.tls.credentialNames",
+		"servers.tls.ecdhCurves",
+		"servers.tls.insecureSkipVerify",
+		"servers.tls.tlsCertificates",
 	},
 	"Sidecar": {
 		"inboundConnectionPool",
