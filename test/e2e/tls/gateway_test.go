@@ -113,7 +113,9 @@ func (e edge) testBrokenSecrets(t *testing.T, bootstrap string) {
 		{small.secret("shop", "bad"), "1024"},
 	} {
 		e.Put(t, "bad", c.secret)
-		rig.Eventually(t, func() error { return errors.Join(e.Reported("shop/bad", c.reason), e.serves("a.test", a), e.serves("c.test", good)) })
+		rig.Eventually(t, func() error {
+			return errors.Join(e.Reported("shop/bad", c.reason), e.serves("a.test", a), e.serves("c.test", good))
+		})
 		rig.Check(t, e.closed("bad.test"))
 	}
 	e.Put(t, "bad", other.secret("shop", "bad"))
@@ -150,7 +152,9 @@ spec:
   gateways: [first]
   tls: [{match: [{sniHosts: [passed.test]}], route: [{destination: {host: secure}}]}]
 `))
-	rig.Eventually(t, func() error { return errors.Join(e.serves("passed.test", passed), e.call("split.modes.test", stranger)) })
+	rig.Eventually(t, func() error {
+		return errors.Join(e.serves("passed.test", passed), e.call("split.modes.test", stranger))
+	})
 
 	for host, accepted := range map[string][3]bool{
 		"simple": {true, true, true}, "mutual": {false, true, false}, "named": {}, "split": {false, false, true}, "optional": {true, true, false},

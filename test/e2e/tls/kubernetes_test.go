@@ -79,6 +79,7 @@ rules:
   - coordination.k8s.io
   - discovery.k8s.io
   - events.k8s.io
+  - gateway.networking.k8s.io
   - networking.istio.io
   - networking.k8s.io
   - security.istio.io
@@ -174,7 +175,9 @@ func TestKubernetes(t *testing.T) {
 		rig.Eventually(t, func() error {
 			probe := adsclient.Run(t, e.SecureXDS, adsclient.Options{Node: node, TLS: trusting(t, mounted), Token: first})
 			defer probe.Disconnect()
-			probe.Await(t, func() error { return equal("an answer or a read", probe.Synced() == nil || len(reads.names()) > 0, true) })
+			probe.Await(t, func() error {
+				return equal("an answer or a read", probe.Synced() == nil || len(reads.names()) > 0, true)
+			})
 			return equal("what is being read", fmt.Sprint(reads.names()), "[slow]")
 		})
 		waiting := adsclient.Run(t, e.SecureXDS, adsclient.Options{Node: node, TLS: trusting(t, mounted), Token: first})

@@ -49,7 +49,9 @@ func awaitCertificates(t *testing.T, more int, envoys ...*rig.Envoy) {
 		before = append(before, count(t, envoy, updates))
 	}
 	for i, envoy := range envoys {
-		rig.Eventually(t, func() error { return equal("enough new certificates", count(t, envoy, updates) >= before[i]+more, true) })
+		rig.Eventually(t, func() error {
+			return equal("enough new certificates", count(t, envoy, updates) >= before[i]+more, true)
+		})
 	}
 }
 
@@ -97,10 +99,12 @@ func TestBundleOutlivesItsToken(t *testing.T) {
 	enrolled := read("client.pem")
 	rig.Check(t, equal("failure of the expired token", rig.ControlPlaneCommand(t, enroll...).Run() != nil, true))
 	rig.Check(t, equal("an untouched credential", read("client.pem") == enrolled, true))
+	const reloads = `xds-grpc.*ssl_context_update_by_sds`
+	before := count(t, envoy, reloads)
 	site.Command(t, flags...)
 	rig.Check(t, equal("a renewed credential", read("client.pem") != enrolled, true))
 	rig.Eventually(t, func() error {
-		return equal("Envoy's use of the renewed credential", count(t, envoy, `xds-grpc.*ssl_context_update_by_sds`) > 2, true)
+		return equal("Envoy's use of the renewed credential", count(t, envoy, reloads) > before, true)
 	})
 
 	s.Stop(syscall.SIGTERM)

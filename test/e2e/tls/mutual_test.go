@@ -88,7 +88,9 @@ func TestSidecars(t *testing.T) {
 }
 
 func (p pair) testPeerAuthentication(t *testing.T) {
-	mesh := func(mode string) string { return peerAuthentication("istio-system", "mesh", "{mtls: {mode: "+mode+"}}") }
+	mesh := func(mode string) string {
+		return peerAuthentication("istio-system", "mesh", "{mtls: {mode: "+mode+"}}")
+	}
 	namespace := func(mode string) string { return peerAuthentication("shop", "all", "{mtls: {mode: "+mode+"}}") }
 	own := func(app, fields string) string {
 		return peerAuthentication("shop", app, "{selector: {matchLabels: {app: "+app+"}}, "+fields+"}")
