@@ -18,10 +18,7 @@ import (
 	"fairlead/pkg/model"
 	"fairlead/pkg/object"
 	"fairlead/pkg/source"
-	"fairlead/test/rig"
 )
-
-func TestMain(m *testing.M) { rig.Main(m) }
 
 var (
 	discard    = slog.New(slog.DiscardHandler)

@@ -2,6 +2,7 @@ package manager
 
 import (
 	"context"
+	"crypto/rand"
 	"fmt"
 	"log/slog"
 	"time"
@@ -37,9 +38,10 @@ func newElection(options Options) *election {
 		config: leaderelection.LeaderElectionConfig{
 			Name: options.Lease.Name,
 			Lock: &resourcelock.LeaseLock{
-				LeaseMeta:  meta.ObjectMeta{Namespace: options.Lease.Namespace, Name: options.Lease.Name},
-				Client:     options.Kubernetes.CoordinationV1(),
-				LockConfig: resourcelock.ResourceLockConfig{Identity: options.Replica},
+				LeaseMeta: meta.ObjectMeta{Namespace: options.Lease.Namespace, Name: options.Lease.Name},
+				Client:    options.Kubernetes.CoordinationV1(),
+				// Two processes with one identity would both lead.
+				LockConfig: resourcelock.ResourceLockConfig{Identity: options.Replica + "_" + rand.Text()},
 			},
 			LeaseDuration: duration,
 			RenewDeadline: duration * 2 / 3,

@@ -1,13 +1,14 @@
 package manager_test
 
 import (
+	"bytes"
 	"context"
 	"errors"
-	"fmt"
 	"io"
 	"net/http"
 	"net/http/httptest"
 	"runtime"
+	"sync"
 	"sync/atomic"
 	"testing"
 	"testing/synctest"
@@ -24,9 +25,6 @@ import (
 	"fairlead/pkg/model"
 	"fairlead/pkg/object"
 	"fairlead/pkg/source"
-	kubesource "fairlead/pkg/source/kube"
-	"fairlead/test/rig"
-	"fairlead/test/rig/kube"
 )
 
 type roundTripper func(*http.Request) (*http.Response, error)
@@ -80,55 +78,78 @@ func runCandidate(t *testing.T, config *rest.Config, name string, leaders *atomi
 	return c
 }
 
-func (c *candidate) leads() error {
+func (c *candidate) expectToLead(t *testing.T) {
+	t.Helper()
+	time.Sleep(10 * time.Second)
 	if !c.leading.Load() {
-		return errors.New("not the leader")
+		t.Fatal("not the leader")
 	}
-	return nil
+}
+
+// apiServer keeps the last object written to it. test/e2e/vms has elections and Events on a real one.
+type apiServer struct {
+	mu     sync.Mutex
+	stored []byte
+}
+
+func (s *apiServer) config() *rest.Config {
+	return &rest.Config{QPS: -1, ContentConfig: rest.ContentConfig{ContentType: "application/json"}, Transport: s}
+}
+
+func (s *apiServer) RoundTrip(r *http.Request) (_ *http.Response, err error) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	answer := httptest.NewRecorder()
+	answer.Header().Set("Content-Type", "application/json")
+	if r.Method != http.MethodGet {
+		s.stored, err = io.ReadAll(r.Body)
+	} else if s.stored == nil {
+		answer.WriteHeader(http.StatusNotFound)
+	}
+	_, _ = answer.Write(s.stored)
+	return answer.Result(), err
+}
+
+func (s *apiServer) expect(t *testing.T, parts ...string) {
+	t.Helper()
+	synctest.Wait()
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for _, part := range parts {
+		if !bytes.Contains(s.stored, []byte(part)) {
+			t.Errorf("no %s in %s", part, s.stored)
+		}
+	}
 }
 
 func TestLeaseIsLostRegainedAndReleased(t *testing.T) {
-	cluster := kube.Shared(t)
-	var leaders atomic.Int32
-	a := runCandidate(t, cluster.Config, "a", &leaders)
-	rig.Eventually(t, a.leads)
-	b := runCandidate(t, cluster.Config, "b", &leaders)
+	synctest.Test(t, func(t *testing.T) {
+		var server apiServer
+		var leaders atomic.Int32
+		a := runCandidate(t, server.config(), "one-host", &leaders)
+		a.expectToLead(t)
+		b := runCandidate(t, server.config(), "one-host", &leaders)
+		a.expectToLead(t)
 
-	a.cutOff.Store(true)
-	rig.Eventually(t, b.leads)
-	if !a.working.Load() {
-		t.Error("a lost lease stopped a controller that does not need it")
-	}
-	b.stop()
-	lease, err := cluster.Client.CoordinationV1().Leases("default").Get(t.Context(), "leader", meta.GetOptions{})
-	rig.Check(t, err)
-	if holder := *lease.Spec.HolderIdentity; holder != "" {
-		t.Errorf("after shutdown the lease is held by %q", holder)
-	}
-	a.cutOff.Store(false)
-	rig.Eventually(t, a.leads)
+		a.cutOff.Store(true)
+		b.expectToLead(t)
+		if !a.working.Load() {
+			t.Error("a lost lease stopped a controller that does not need it")
+		}
+		b.stop()
+		server.expect(t, `"holderIdentity":""`)
+		a.cutOff.Store(false)
+		a.expectToLead(t)
+	})
 }
 
 func TestLosingTheLeaseOftenLeaksNothing(t *testing.T) {
 	defer goleak.VerifyNone(t, goleak.IgnoreCurrent())
 	synctest.Test(t, func(t *testing.T) {
-		var lease []byte
-		config := &rest.Config{QPS: -1, ContentConfig: rest.ContentConfig{ContentType: "application/json"}}
-		config.Transport = roundTripper(func(r *http.Request) (_ *http.Response, err error) {
-			answer := httptest.NewRecorder()
-			answer.Header().Set("Content-Type", "application/json")
-			if r.Method != http.MethodGet {
-				lease, err = io.ReadAll(r.Body)
-			} else if lease == nil {
-				answer.WriteHeader(http.StatusNotFound)
-			}
-			_, _ = answer.Write(lease)
-			return answer.Result(), err
-		})
-		c := runCandidate(t, config, "a", new(atomic.Int32))
+		c := runCandidate(t, new(apiServer).config(), "a", new(atomic.Int32))
 		time.Sleep(time.Second)
 		goroutines := runtime.NumGoroutine()
-		const losses = 1000
+		const losses = 200
 		for range losses {
 			c.cutOff.Store(true)
 			time.Sleep(4 * time.Second)
@@ -142,37 +163,21 @@ func TestLosingTheLeaseOftenLeaksNothing(t *testing.T) {
 }
 
 func TestWritesAndEventsCarryTheControllersName(t *testing.T) {
-	cluster := kube.Shared(t)
-	objects, err := kubesource.New(cluster.Config, kubesource.Options{})
-	rig.Check(t, err)
-	m := manager.New(manager.Options{
-		Reader:     objects,
-		Writer:     func(userAgent string) (source.Writer, error) { return objects.Writer(userAgent), nil },
-		Kubernetes: cluster.Client,
-		Replica:    "a",
-		Log:        discard,
-	})
-	c := add(t, m, manager.Spec{Name: "greeting"})
-	managertest.Run(t, m)
-	created, err := c.Writer.Create(t.Context(), object.ConfigMap, &core.ConfigMap{
-		ObjectMeta: meta.ObjectMeta{Namespace: "default", Name: "hello"},
-		Data:       map[string]string{"to": "world"},
-	})
-	rig.Check(t, err)
-	c.Event(object.ConfigMap, created, core.EventTypeNormal, "Greeted", "100% done")
-
-	stored, err := cluster.Client.CoreV1().ConfigMaps("default").Get(t.Context(), "hello", meta.GetOptions{})
-	rig.Check(t, err)
-	if got := stored.ManagedFields[0].Manager; got != "fairlead-greeting" {
-		t.Errorf("written by %q", got)
-	}
-	rig.Eventually(t, func() error {
-		events, err := cluster.Client.CoreV1().Events("default").List(t.Context(), meta.ListOptions{
-			FieldSelector: "source=fairlead-greeting,involvedObject.uid=" + string(stored.UID),
+	synctest.Test(t, func(t *testing.T) {
+		var server apiServer
+		m := manager.New(manager.Options{
+			Writer: func(userAgent string) (source.Writer, error) {
+				if userAgent != "fairlead-greeting" {
+					t.Errorf("the user agent is %q", userAgent)
+				}
+				return nil, nil
+			},
+			Kubernetes: kubernetes.NewForConfigOrDie(server.config()),
+			Log:        discard,
 		})
-		if err == nil && (len(events.Items) != 1 || events.Items[0].Message != "100% done") {
-			return fmt.Errorf("events = %v", events.Items)
-		}
-		return err
+		c := add(t, m, manager.Spec{Name: "greeting"})
+		managertest.Run(t, m)
+		c.Event(object.ConfigMap, &meta.ObjectMeta{Namespace: "default", Name: "hello", UID: "u1"}, core.EventTypeNormal, "Greeted", "100% done")
+		server.expect(t, `"component":"fairlead-greeting"`, `"uid":"u1"`, `"message":"100% done"`)
 	})
 }

@@ -25,7 +25,7 @@ type Options struct {
 	Kubernetes kubernetes.Interface
 	// Lease names the lock of the leader-only controllers. Without a name, this process leads.
 	Lease Lease
-	// Replica tells this process from its peers. In a pod, it is the pod's name.
+	// Replica names this process for people, as a host's or pod's name does. Peers may share it.
 	Replica string
 	Log     *slog.Logger
 }
@@ -55,7 +55,7 @@ func New(options Options) *Manager {
 	return m
 }
 
-// Replica returns the name of this process among its peers.
+// Replica returns [Options.Replica].
 func (m *Manager) Replica() string { return m.options.Replica }
 
 // Synced is closed once every cache is full and every subscriber has had its first call.
