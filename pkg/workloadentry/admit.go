@@ -2,6 +2,7 @@ package workloadentry
 
 import (
 	"cmp"
+	"net/netip"
 	"slices"
 
 	"google.golang.org/grpc/codes"
@@ -41,13 +42,13 @@ func (c *Controller) admit(conn *Connection, entry *networking.WorkloadEntry) (*
 	if err := checkServiceAccount(id, groupRef, group.Spec.Template.ServiceAccount); err != nil {
 		return nil, err
 	}
-	at := address{cmp.Or(conn.proxy.Network, group.Spec.Template.Network), conn.proxy.ip()}
+	at := conn.proxy.ip()
 	if held, _ := addressOf(entry); !live || held != at {
 		entry = nil
 	}
 	if c.inUse(at, id, entry) || !c.claim(conn, at, entry != nil) {
 		// The other workload is not named, as it may be in another namespace.
-		return nil, status.Errorf(codes.PermissionDenied, "address %s is in use by a workload with another identity", at.ip)
+		return nil, status.Errorf(codes.PermissionDenied, "address %s is in use by a workload with another identity", at)
 	}
 	return group, nil
 }
@@ -74,9 +75,9 @@ func checkServiceAccount(id model.Identity, ref model.Ref, want string) error {
 
 // inUse reports whether a live workload other than id has the address. Incumbent is id's live entry there, if any.
 // It yields only to an older registration, which settles a race between two replicas.
-func (c *Controller) inUse(at address, id model.Identity, incumbent *networking.WorkloadEntry) bool {
-	if incumbent == nil && c.options.PodAt != nil && (at.network == "" || at.network == c.options.PodNetwork || c.options.PodNetwork == "") {
-		if pod, ok := c.options.PodAt(at.ip); ok && !sameAccount(pod, id) {
+func (c *Controller) inUse(at netip.Addr, id model.Identity, incumbent *networking.WorkloadEntry) bool {
+	if incumbent == nil && c.options.PodAt != nil {
+		if pod, ok := c.options.PodAt(at); ok && !sameAccount(pod, id) {
 			return true
 		}
 	}
@@ -98,7 +99,7 @@ func sameAccount(a, b model.Identity) bool {
 }
 
 // claim reports whether the connection has the address among those of this process.
-func (c *Controller) claim(conn *Connection, at address, incumbent bool) bool {
+func (c *Controller) claim(conn *Connection, at netip.Addr, incumbent bool) bool {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if rival := c.claims[at]; rival != nil && !incumbent && !sameAccount(rival.proxy.Identity, conn.proxy.Identity) {

@@ -41,7 +41,7 @@ func TestRefusals(t *testing.T) {
 				proxy := vm("kiln", "10.0.0.1")
 				c.change(&proxy)
 				a.refuses(proxy, c.want)
-				pass(time.Hour)
+				pass(ages)
 				w.expectEntries(1)
 			})
 		})
@@ -77,7 +77,7 @@ func TestAddressPassesToAnotherIdentityOnlyOnceFree(t *testing.T) {
 			}
 			elsewhere := rival
 			elsewhere.Network = "east"
-			b.connect(elsewhere)
+			b.refuses(elsewhere, codes.PermissionDenied)
 
 			conn.Close()
 			pass(grace - time.Second)

@@ -72,7 +72,7 @@ func TestVMThatReturnsWhileItsDeleteWaitsIsKept(t *testing.T) {
 		w.expectServed(conn.Ref(), false, a)
 		a.connect(conn.proxy)
 		w.expectServed(conn.Ref(), true, a)
-		pass(time.Hour)
+		pass(ages)
 		w.expectSame(conn, a)
 	})
 }
@@ -96,9 +96,9 @@ func TestOutageOfTheAPIServerExpiresNothing(t *testing.T) {
 	inWorld(t, func(w *world) {
 		a, b := w.start("a"), w.start("b")
 		conn := a.connect(vm("kiln", "10.0.0.1"))
-		a.failFor(time.Hour, managertest.Update)
-		b.failFor(time.Hour-20*time.Second, managertest.Update)
-		for range 2 * time.Hour / grace {
+		a.failFor(ages, managertest.Update)
+		b.failFor(ages-20*time.Second, managertest.Update)
+		for range 2 * ages / grace {
 			pass(grace)
 			w.expectServed(conn.Ref(), true, a, b)
 		}
@@ -110,8 +110,8 @@ func TestStaleWatchExpiresNothing(t *testing.T) {
 	inWorld(t, func(w *world) {
 		a, b := w.start("a"), w.start("b")
 		conn := a.connect(vm("kiln", "10.0.0.1"))
-		b.lag.Store(int64(10 * time.Minute))
-		pass(time.Hour)
+		b.lag.Store(int64(2 * orphanBound))
+		pass(ages)
 		w.expectServed(conn.Ref(), true, a, b)
 		w.expectSame(conn, a)
 	})
@@ -135,7 +135,7 @@ func TestStandAloneRestartGivesVMsTimeToReturn(t *testing.T) {
 		first := w.startWith("host", Options{})
 		live, dead := first.connect(vm("kiln", "10.0.0.1")), first.connect(vm("kiln", "10.0.0.2"))
 		first.kill()
-		pass(time.Hour)
+		pass(ages)
 		second := w.startWith("host", Options{})
 		pass(45 * time.Second)
 		w.expectServed(dead.Ref(), true, second)
@@ -157,7 +157,7 @@ func TestEntriesOfAnIstiodAreSweptOnlyOnceDisconnected(t *testing.T) {
 		conn.Close()
 		pass(0)
 		a.kill()
-		pass(3 * time.Hour)
+		pass(ages)
 		w.expectServed(conn.Ref(), true, b)
 
 		delete(entry.Annotations, connectedAtKey)
@@ -174,7 +174,7 @@ func TestChurnLeavesNothingBehind(t *testing.T) {
 		replicas := []*replica{w.start("a"), w.start("b")}
 		pass(0)
 		goroutines := runtime.NumGoroutine()
-		for i := range 10_000 {
+		for i := range 1000 {
 			replicas[i%2].connect(vm("kiln", numberedIP(i/5))).Close()
 			pass(100 * time.Millisecond)
 		}

@@ -3,6 +3,7 @@ package workloadentry
 import (
 	"context"
 	"math/rand/v2"
+	"net/netip"
 	"slices"
 	"time"
 
@@ -47,7 +48,7 @@ type Connection struct {
 	err   error
 
 	// Guarded by the controller's lock.
-	claim  address
+	claim  netip.Addr
 	report *report
 	group  *networking.WorkloadGroup // As last applied. Only the worker sets it.
 }

@@ -62,8 +62,6 @@ type Options struct {
 	Expired func(ref model.Ref, expired bool)
 	// PodAt, if set, returns the identity of the running Pod that has an address. Any goroutine may call it.
 	PodAt func(address netip.Addr) (model.Identity, bool)
-	// PodNetwork is the name of the Pods' network, if it has one.
-	PodNetwork string
 	// Metrics, if set, gets the auto_registration counters.
 	Metrics prometheus.Registerer
 }
@@ -75,7 +73,7 @@ type Controller struct {
 	now       func() time.Time // The clock of the timestamps in entries, which tests skew.
 	entries   *manager.Cache[*networking.WorkloadEntry]
 	groups    *manager.Cache[*networking.WorkloadGroup]
-	byAddress *manager.Index[address, *networking.WorkloadEntry]
+	byAddress *manager.Index[netip.Addr, *networking.WorkloadEntry]
 	loop      *manager.Controller
 	roster    *roster
 	expiry    *expiry
@@ -84,7 +82,7 @@ type Controller struct {
 	mu        sync.Mutex
 	workloads map[model.Ref]*workload
 	// claims guard an address until the cache shows the entry that has it.
-	claims map[address]*Connection
+	claims map[netip.Addr]*Connection
 }
 
 // Add puts the controller's loops on m.
@@ -103,7 +101,7 @@ func Add(m *manager.Manager, options Options) (*Controller, error) {
 		groups:    manager.Watch[*networking.WorkloadGroup](m, source.Selection{Kind: object.WorkloadGroup}),
 		counters:  newCounters(options.Metrics),
 		workloads: map[model.Ref]*workload{},
-		claims:    map[address]*Connection{},
+		claims:    map[netip.Addr]*Connection{},
 	}
 	c.byAddress = manager.NewIndex(c.entries, addressOf)
 	var err error

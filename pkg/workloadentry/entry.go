@@ -67,17 +67,13 @@ func belongsToOther(entry *networking.WorkloadEntry, id model.Identity) bool {
 	return entry.Namespace != id.Namespace || account != id.ServiceAccount
 }
 
-type address struct {
-	network string
-	ip      netip.Addr
-}
-
-func addressOf(entry *networking.WorkloadEntry) (address, bool) {
+// addressOf leaves the network out. Proxies dial an address directly, whatever network its entry names.
+func addressOf(entry *networking.WorkloadEntry) (netip.Addr, bool) {
 	if entry == nil {
-		return address{}, false
+		return netip.Addr{}, false
 	}
 	ip, err := netip.ParseAddr(entry.Spec.Address)
-	return address{entry.Spec.Network, ip.Unmap()}, err == nil
+	return ip.Unmap(), err == nil
 }
 
 func timestamp(t time.Time) string { return t.UTC().Format(time.RFC3339Nano) }

@@ -108,7 +108,7 @@ func TestHandWrittenEntryWithoutHealthChecksIsLeftAlone(t *testing.T) {
 		conn.ReportHealth(false, "")
 		pass(time.Second)
 		conn.Close()
-		pass(time.Hour)
+		pass(ages)
 		w.expectServed(conn.Ref(), true, a)
 		if n := a.writes.Load(); n != 0 || conn.Entry().Spec.Address != "10.0.0.9" {
 			w.Errorf("%d writes; entry = %v", n, conn.Entry())

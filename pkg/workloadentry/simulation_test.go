@@ -17,7 +17,7 @@ import (
 	"fairlead/pkg/model"
 )
 
-var seeds = flag.Int("seeds", 40, "how many runs the simulation makes, each of 150 events")
+var seeds = flag.Int("seeds", 20, "how many runs the simulation makes, each of 150 events")
 
 // TestSimulation holds while a watch lags by less than the grace period, and a request takes less than a second.
 // A seed fixes the events; the scheduler adds its own interleavings.

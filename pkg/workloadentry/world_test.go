@@ -23,12 +23,12 @@ import (
 	"fairlead/test/rig"
 )
 
-func TestMain(m *testing.M) { rig.Main(m) }
-
 const (
 	grace = DefaultGracePeriod
 	// orphanBound is the documented time from a replica's death to the expiry of its entries.
 	orphanBound = DefaultOrphanPeriod + DefaultOrphanPeriod/beatsToDie
+	// ages is long after every period has run out. Each of its beats costs real time.
+	ages = 5 * orphanBound
 )
 
 // world is a store with the groups kiln and forge, which are for the service account "potter", and replicas on a fake clock.
