@@ -7,6 +7,7 @@ import (
 
 	"fairlead/pkg/incremental"
 	"fairlead/pkg/model"
+	"fairlead/pkg/object"
 )
 
 // ServicePort names one port of a host, as the services of one namespace define it.
@@ -90,7 +91,7 @@ func (reg *Registry) findInstances(r incremental.Reader, key ServicePort) model.
 }
 
 func (reg *Registry) hasExpired(r incremental.Reader, w *model.Workload) bool {
-	return w.Registered != 0 && reg.expired.Get(r, w.Origin.Ref) != nil
+	return w.Origin.Kind == object.WorkloadEntry.Name && reg.expired.Get(r, w.Origin.Ref) != nil
 }
 
 func (reg *Registry) workloadsOf(r incremental.Reader, service *model.Service) []*model.Workload {
