@@ -104,6 +104,10 @@ func (b Bootstrap) xdsCluster() *clusterv3.Cluster {
 			}},
 		}},
 	}
+	if b.Node.Group != "" {
+		// A VM's health must reach the replica that has its ADS stream, so behind a load balancer the two share a connection.
+		options.CommonHttpProtocolOptions = &corev3.HttpProtocolOptions{MaxConnectionDuration: durationpb.New(time.Hour)}
+	}
 	if t := b.TLS.Value; b.TLS.Set {
 		context := &tlsv3.CommonTlsContext{AlpnProtocols: []string{"h2"}, TlsParams: tlsParameters(model.TLSParameters{MinVersion: 12, MaxVersion: 13})}
 		// Every workload's certificate leads to the same roots. Only the name sets the control plane apart.
