@@ -26,7 +26,7 @@ func newBootstrapCommand() *cobra.Command {
 		Example: "  controlplane bootstrap envoy --role gateway > envoy.yaml",
 		RunE:    func(cmd *cobra.Command, _ []string) error { return cmd.Help() },
 	}
-	cmd.AddCommand(newEnvoyBootstrapCommand(), newGRPCBootstrapCommand())
+	cmd.AddCommand(newEnvoyBootstrapCommand(), newGRPCBootstrapCommand(), newRenewCommand())
 	return cmd
 }
 

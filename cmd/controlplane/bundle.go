@@ -2,7 +2,6 @@ package main
 
 import (
 	"cmp"
-	"fmt"
 	"os"
 	"path/filepath"
 	"strings"
@@ -18,7 +17,7 @@ import (
 const bundleHelp = `By default the client uses the plaintext port, and has no identity. With --bundle it uses the TLS port, and the
 bootstrap goes into that folder together with the mesh's roots and a certificate that lasts 90 days. The certificate
 is obtained with a token: from --token-file, or issued on the spot with --state-dir or --kubeconfig. With none of
-these, the certificate in the folder is renewed.`
+these, the certificate in the folder is renewed. 'controlplane bootstrap renew' does only that.`
 
 // bundle is a folder with all that a client needs in order to connect over TLS.
 type bundle struct {
@@ -66,11 +65,13 @@ func (b *bundle) prepare(cmd *cobra.Command, bootstrap *envoy.Bootstrap, address
 		return err
 	}
 	enrollment.Address = address
-	caller, err := identity.Enroll(cmd.Context(), enrollment)
+	caller, err := enroll(cmd, enrollment)
 	if err != nil {
 		return err
 	}
-	fmt.Fprintf(cmd.ErrOrStderr(), "%s has a certificate for %s until %s\n", b.dir, caller.Identity, caller.Expires.Format(time.DateOnly))
+	if err := (origin{address, b.serverName}).save(b.dir); err != nil {
+		return err
+	}
 	tls.ClientFile = filepath.Join(installed, identity.ClientFile)
 	bootstrap.TLS, bootstrap.Node.Namespace, bootstrap.Node.ServiceAccount = model.Some(tls), caller.Namespace, caller.ServiceAccount
 	return nil
