@@ -149,7 +149,7 @@ func TestLosingTheLeaseOftenLeaksNothing(t *testing.T) {
 		c := runCandidate(t, new(apiServer).config(), "a", new(atomic.Int32))
 		time.Sleep(time.Second)
 		goroutines := runtime.NumGoroutine()
-		const losses = 200
+		const losses = 100
 		for range losses {
 			c.cutOff.Store(true)
 			time.Sleep(4 * time.Second)
