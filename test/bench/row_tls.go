@@ -56,15 +56,24 @@ func connectOverTLS(ctx context.Context, t *trial) (figures, error) {
 	return nil, err
 }
 
-// giveCredentials puts in each client's options what the kubelet gives a Pod: the mesh's roots, and a token of its own.
-func (t *trial) giveCredentials(ctx context.Context) error {
+// clientTLS trusts the mesh's root.
+func (t *trial) clientTLS(ctx context.Context) (*tls.Config, error) {
 	authority, err := t.mesh.core.CoreV1().Secrets(rootNamespace).Get(ctx, "istio-ca-secret", metav1.GetOptions{})
 	if err != nil {
-		return err
+		return nil, err
 	}
 	config := &tls.Config{MinVersion: tls.VersionTLS12, RootCAs: x509.NewCertPool(), ServerName: "istiod." + rootNamespace + ".svc"}
 	if !config.RootCAs.AppendCertsFromPEM(authority.Data["ca-cert.pem"]) {
-		return errors.New("istio-ca-secret holds no root")
+		return nil, errors.New("istio-ca-secret holds no root")
+	}
+	return config, nil
+}
+
+// giveCredentials puts in each client's options what the kubelet gives a Pod: the mesh's roots, and a token of its own.
+func (t *trial) giveCredentials(ctx context.Context) error {
+	config, err := t.clientTLS(ctx)
+	if err != nil {
+		return err
 	}
 	err = inParallel(ctx, t.mesh.namespaces, func(ctx context.Context, namespace string) error {
 		return t.mesh.cluster.Apply(ctx, fmt.Sprintf("{apiVersion: v1, kind: ServiceAccount, metadata: {name: %s, namespace: %s}}", serviceAccount, namespace))

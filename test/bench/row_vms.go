@@ -2,8 +2,6 @@ package main
 
 import (
 	"context"
-	"crypto/tls"
-	"crypto/x509"
 	"errors"
 	"fmt"
 	"net/netip"
@@ -17,7 +15,6 @@ import (
 	"k8s.io/client-go/dynamic"
 
 	"fairlead/test/adsclient"
-	"fairlead/test/rig"
 )
 
 const (
@@ -94,21 +91,11 @@ func measureVMs(ctx context.Context, b *bench, _ setup) error {
 }
 
 func newVMs(ctx context.Context, t *trial) (*fleet, error) {
-	roots := x509.NewCertPool()
-	err := rig.Poll(ctx, func() error {
-		published, err := t.mesh.core.CoreV1().ConfigMaps(vmNamespace).Get(ctx, "istio-ca-root-cert", metav1.GetOptions{})
-		if err == nil {
-			roots.AppendCertsFromPEM([]byte(published.Data["root-cert.pem"]))
-		}
-		return err
-	})
+	config, err := t.clientTLS(ctx)
 	if err != nil {
 		return nil, err
 	}
-	options := adsclient.Options{
-		TLS:   &tls.Config{MinVersion: tls.VersionTLS12, RootCAs: roots, ServerName: "istiod." + rootNamespace + ".svc"},
-		Cache: adsclient.NewCache(), OnResponse: func(*adsclient.Client, adsclient.Response) {},
-	}
+	options := adsclient.Options{TLS: config, Cache: adsclient.NewCache(), OnResponse: func(*adsclient.Client, adsclient.Response) {}}
 	if options.Token, err = t.mesh.cluster.Token(ctx, vmNamespace, "vm", "istio-ca"); err != nil {
 		return nil, err
 	}
