@@ -16,7 +16,8 @@ const subscribeGrace = 250 * time.Millisecond
 //  3. Once those are accepted, the clusters that are gone are removed.
 //
 // Snapshots that arrive during a round merge into the next. Endpoints and secrets are always the newest.
-// A refusal counts as an answer, and silence as one after patience has passed.
+// A refusal counts as an answer, and silence as one after patience has passed. But however slow the client,
+// routes do not overtake new clusters that are waiting to be sent.
 type conversation struct {
 	watches  [typeCount]watch
 	patience time.Duration
@@ -33,6 +34,8 @@ type conversation struct {
 	emptyTables *names
 	// keptSince is when a client that picks its clusters by name was last left one that is gone.
 	keptSince time.Time
+	// resumedAt is when an Envoy that already has configuration asked for listeners.
+	resumedAt time.Time
 
 	outbox []*response
 	// wakeAt is when patience with the client runs out, if anything waits for it.
@@ -72,10 +75,16 @@ func (c *conversation) receive(t Type, r *request, now time.Time) (*update, erro
 	if err := w.subscribe(r); err != nil {
 		return nil, err
 	}
-	if first && t == Endpoint && !c.watches[Cluster].open {
+	switch {
+	case !first:
+	case t == Cluster:
+		c.phase = settled // A round that began without clusters starts again.
+	case t == Endpoint && !c.watches[Cluster].open:
 		// Envoy holds back its cluster request while a cluster warms. Whatever versions it has,
 		// only endpoints will end that.
 		w.owe(w.names)
+	case t == Listener && w.wildcard() && (r.hasVersion || len(r.held) > 0 || c.watches[Endpoint].open):
+		c.resumedAt = now
 	}
 	answered := w.answer(r, now)
 	if answered != nil && t == Endpoint && w.owed == nil && c.warming.without(w.names) == nil {
@@ -99,8 +108,10 @@ func (c *conversation) advance(now time.Time) {
 		if c.phase == addingClusters && c.clustersAccepted(now) {
 			c.phase = switchingRoutes
 		}
-		c.pushRoutes(now)
-		if c.phase == addingClusters || !c.routesAccepted(now) {
+		if c.phase == addingClusters {
+			return
+		}
+		if c.pushRoutes(now); !c.routesAccepted(now) {
 			return
 		}
 		c.removeUnused(now)
@@ -113,16 +124,23 @@ func (c *conversation) advance(now time.Time) {
 
 func keepAll(*Resource) bool { return true }
 
+// inRound picks, of the resources that the newest snapshot lacks, those that the round still has.
 func (c *conversation) inRound(t Type) func(*Resource) bool {
 	if c.round[t] == c.latest[t] {
 		return nil
 	}
-	return func(r *Resource) bool { return c.round[t].find(r.name) != nil }
+	leaving := namesWhere(c.latest[t].since(c.round[t]).removed, (*Resource).Name)
+	return func(r *Resource) bool { return leaving.has(r.name) }
 }
 
 // pulls reports whether the client fetches the clusters that its routes name, as gRPC does,
 // and so keeps its own order.
-func (c *conversation) pulls() bool { return !c.watches[Cluster].wildcard() }
+func (c *conversation) pulls() bool {
+	if clusters := &c.watches[Cluster]; clusters.open {
+		return !clusters.wildcard()
+	}
+	return c.resumedAt.IsZero()
+}
 
 // push queues a response if the watch has anything to say and nothing in flight.
 func (c *conversation) push(t Type, now time.Time, to target) *update {
@@ -174,22 +192,11 @@ func (c *conversation) pushEndpoints(now time.Time, keep func(*Resource) bool) {
 }
 
 func (c *conversation) pushRoutes(now time.Time) {
-	// A client that holds nothing of a type has no traffic to lose by getting it early.
-	allowed := func(t Type) bool {
-		w := &c.watches[t]
-		return c.phase == switchingRoutes || w.nonce == 0 && !w.resumed
+	c.push(Listener, now, target{set: c.round[Listener]})
+	if sent := c.push(Route, now, target{set: c.round[Route]}); sent != nil && c.round[VirtualHost] != nil {
+		c.emptyTables = c.emptyTables.with(namesWhere(sent.changed, (*Resource).Name))
 	}
-	if allowed(Listener) {
-		c.push(Listener, now, target{set: c.round[Listener]})
-	}
-	if allowed(Route) {
-		if sent := c.push(Route, now, target{set: c.round[Route]}); sent != nil && c.round[VirtualHost] != nil {
-			c.emptyTables = c.emptyTables.with(namesWhere(sent.changed, (*Resource).Name))
-		}
-	}
-	if allowed(VirtualHost) {
-		c.pushVirtualHosts(now)
-	}
+	c.pushVirtualHosts(now)
 }
 
 // pushVirtualHosts follows the route tables. Envoy subscribes once for all tables, and silently drops
@@ -225,7 +232,11 @@ func (c *conversation) clustersAccepted(now time.Time) bool {
 		c.warming = nil
 		return true
 	}
-	if c.awaits(clusters, now) {
+	if !clusters.open {
+		// The Envoy asks for clusters once those that it has are warm. Its old routes serve until then.
+		return !c.waitUntil(c.resumedAt.Add(c.patience), now)
+	}
+	if c.awaits(clusters, now) || c.hasUnsentClusters() {
 		return false
 	}
 	if c.warming != nil {
@@ -239,6 +250,13 @@ func (c *conversation) clustersAccepted(now time.Time) bool {
 		c.warming = nil
 	}
 	return true
+}
+
+// hasUnsentClusters reports whether the round adds clusters that an unanswered response is holding back.
+func (c *conversation) hasUnsentClusters() bool {
+	sent := c.watches[Cluster].sent
+	changed := c.round[Cluster].since(sent).changed
+	return len(changed) > 0 && len(sent.selectNames(namesWhere(changed, (*Resource).Name)).missing) > 0
 }
 
 func (c *conversation) routesAccepted(now time.Time) bool {

@@ -63,7 +63,7 @@ type Options struct {
 	MaxBuilding int
 	// Patience is how long one unanswered response holds back those that must follow it.
 	Patience time.Duration
-	// ResponseTimeout is how long a client may leave a response unanswered before its stream is closed.
+	// ResponseTimeout is how long a client may leave a response unanswered, or a new stream unused, before its stream is closed.
 	ResponseTimeout time.Duration
 }
 
@@ -121,7 +121,7 @@ func (s *Server) serve(wire grpc.ServerStream, delta bool) error {
 	if err := s.pace(wire.Context()); err != nil {
 		return err
 	}
-	if err := receive(wire, first); err != nil {
+	if err := s.receiveFirst(wire, first); err != nil {
 		return err
 	}
 	if first.node == nil {
@@ -151,6 +151,18 @@ func (s *Server) pace(ctx context.Context) error {
 		return status.Error(codes.ResourceExhausted, "too many new streams; retry shortly")
 	}
 	return nil
+}
+
+// receiveFirst gives up on a client that opens a stream and says nothing. The handler's return ends the receive.
+func (s *Server) receiveFirst(wire grpc.ServerStream, first *request) error {
+	received := make(chan error, 1)
+	go func() { received <- receive(wire, first) }()
+	select {
+	case err := <-received:
+		return err
+	case <-time.After(s.options.ResponseTimeout):
+		return status.Errorf(codes.DeadlineExceeded, "no request for %s", s.options.ResponseTimeout)
+	}
 }
 
 func (s *Server) start(stream *Stream) error {

@@ -1,6 +1,8 @@
 package xds
 
 import (
+	"maps"
+	"math/rand/v2"
 	"slices"
 	"time"
 )
@@ -15,9 +17,7 @@ type watch struct {
 	open bool
 	// named is set once a state-of-the-world client has listed a name, after which an empty list means none.
 	named bool
-	// resumed says that the client came with resources of this type from an earlier stream.
-	resumed bool
-	names   *names
+	names *names
 
 	sent *Set
 	// kept are resources that left the snapshot, but whose removal would still break something.
@@ -74,6 +74,11 @@ func (w *watch) subscribe(r *request) error {
 	if w.delta {
 		dropped := r.unsubscribe.within(w.names)
 		w.names = w.names.without(dropped).with(asked)
+		if !w.open && len(r.held) > 0 {
+			// What the client holds is compared, not owed. A debt from before its request stands.
+			w.sent = heldSet(r.held)
+			asked = asked.without(namesWhere(r.held, (*Resource).Name)).without(namesOf(wildcardName))
+		}
 		w.owed = w.owed.with(asked)
 		if w.wildcard() {
 			// The client cannot tell whether the wildcard covers what it dropped, so it is told.
@@ -83,13 +88,7 @@ func (w *watch) subscribe(r *request) error {
 		w.owed = w.owed.with(asked.without(w.names))
 		w.names = asked
 	}
-	if !w.open {
-		w.open, w.resumed = true, r.hasVersion || len(r.held) > 0
-		if len(r.held) > 0 {
-			w.sent = heldSet(r.held)
-			w.owed = w.owed.without(namesWhere(r.held, (*Resource).Name)).without(namesOf(wildcardName))
-		}
-	}
+	w.open = true
 	if !w.wildcard() {
 		w.owed = w.owed.within(w.names)
 	}
@@ -99,9 +98,9 @@ func (w *watch) subscribe(r *request) error {
 	return nil
 }
 
-// owe has subscribed names sent again although they may be unchanged.
+// owe has names sent again although they may be unchanged, if the client subscribes to them now or in its first request.
 func (w *watch) owe(more *names) {
-	if !w.wildcard() {
+	if w.open && !w.wildcard() {
 		more = more.within(w.names)
 	}
 	w.owed = w.owed.with(more)
@@ -220,15 +219,17 @@ func (w *watch) pay(u *update, to target) {
 		spare[r.name] = r
 	}
 	for _, r := range to.fallback.selectNames(namesOf(selected.missing...)).found {
-		if spare[r.name] == nil {
-			spare[r.name], w.kept = r, append(w.kept, r)
+		if kept := spare[r.name]; kept == nil || kept.body == nil {
+			spare[r.name] = r
 		}
 	}
 	for _, name := range selected.missing {
 		switch r := spare[name]; {
 		case r != nil && r.body != nil:
 			u.changed = append(u.changed, r)
-		case r != nil: // Only the client has it, and keeps it until it is released.
+		case r != nil:
+			// Only the client has it, and keeps it until it is released. Without a version, it is sent if it returns.
+			spare[name] = &Resource{name: name}
 		case rules[w.typ].empty != nil:
 			u.changed = append(u.changed, emptyResource(w.typ, name))
 		case w.typ == Secret:
@@ -237,6 +238,7 @@ func (w *watch) pay(u *update, to target) {
 			u.removed = append(u.removed, name)
 		}
 	}
+	w.kept = slices.AppendSeq(w.kept[:0], maps.Values(spare))
 }
 
 // encode returns the response that carries an update, or nil if this form of the protocol has none.
@@ -257,6 +259,10 @@ func (w *watch) encode(u *update) *response {
 	var version uint64
 	if w.sent != nil {
 		version = w.sent.version + uint64(len(w.kept))
+	}
+	if w.nonce == 0 {
+		// Some clients repeat the last nonce of their previous stream, which must not pass for an ACK.
+		w.nonce = rand.Uint64N(1 << 30)
 	}
 	w.nonce++
 	return encodeResponse(w.typ, w.delta, w.nonce, version, bulk.records(w.delta), resources, u.removed)

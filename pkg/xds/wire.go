@@ -31,6 +31,8 @@ const (
 	anyTypeURL protowire.Number = 1
 	anyValue   protowire.Number = 2
 
+	statusMessage protowire.Number = 2
+
 	mapKey   protowire.Number = 1
 	mapValue protowire.Number = 2
 )
@@ -117,8 +119,7 @@ func (r *request) decode(data []byte) error {
 			// A nonce that is not a number is none of ours, and reads as zero, which is never sent.
 			r.nonce, _ = strconv.ParseUint(view(value), 10, 64)
 		case layout.errorDetail:
-			r.errorDetail = &statuspb.Status{}
-			err = proto.Unmarshal(value, r.errorDetail)
+			r.errorDetail = decodeErrorDetail(value, &err)
 		case layout.node:
 			if r.wantNode {
 				r.node = &corev3.Node{}
@@ -145,13 +146,27 @@ func decodeHeld(entry []byte, err *error) *Resource {
 	for field, value := range fields(entry, err) {
 		switch field {
 		case mapKey:
-			held.name = string(value)
+			held.name = text(string(value))
 		case mapValue:
 			held.version = string(value)
 		}
 	}
 	return held
 }
+
+// decodeErrorDetail keeps only the message. Envoy cuts a long one at a byte, which may leave half a character.
+func decodeErrorDetail(data []byte, err *error) *statuspb.Status {
+	detail := &statuspb.Status{}
+	for field, value := range fields(data, err) {
+		if field == statusMessage {
+			detail.Message = text(string(value))
+		}
+	}
+	return detail
+}
+
+// text makes a client's string fit to be echoed in a message, where it must be UTF-8.
+func text(s string) string { return strings.ToValidUTF8(s, "?") }
 
 // fields yields the length-delimited fields of a message, until it ends or *err is set.
 func fields(data []byte, err *error) iter.Seq2[protowire.Number, []byte] {
@@ -183,8 +198,7 @@ func repeatedStrings(data []byte, wanted protowire.Number) iter.Seq[string] {
 	return func(yield func(string) bool) {
 		var err error
 		for field, value := range fields(data, &err) {
-			// A name is echoed in responses, where it must be UTF-8.
-			if field == wanted && !yield(strings.ToValidUTF8(view(value), "?")) {
+			if field == wanted && !yield(text(view(value))) {
 				return
 			}
 		}
