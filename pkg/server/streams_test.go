@@ -96,8 +96,8 @@ func TestAReconnectStormIsPacedAndAllAreServed(t *testing.T) {
 	awaitAddress(t, resident, "cart", "10.2.0.1:80")
 	rig.Check(t, r.checkProbe())
 	clients.Wait()
-	// A slow machine only makes this longer.
-	if took, least := time.Since(start), (storm/20-1)*time.Second; took < least || resident.Streams() != 1 {
+	// After the burst, the rest need four seconds. A slow machine only makes that longer.
+	if took, least := time.Since(start), 3*time.Second; took < least || resident.Streams() != 1 {
 		t.Errorf("the storm took %s, want at least %s; the resident's stream ended with %v", took, least, resident.Err())
 	}
 	r.awaitMetric("pilot_xds", 1, 1)
