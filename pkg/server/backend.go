@@ -5,13 +5,11 @@ import (
 
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
-	core "k8s.io/api/core/v1"
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/rest"
 
 	"fairlead/pkg/identity"
 	"fairlead/pkg/model"
-	"fairlead/pkg/object"
 	"fairlead/pkg/source"
 	"fairlead/pkg/source/dir"
 	"fairlead/pkg/source/kube"
@@ -38,7 +36,7 @@ func (s *Server) openBackend() (backend, error) {
 }
 
 func (s *Server) openKubernetes() (backend, error) {
-	objects, err := kube.New(s.options.Kubernetes, kube.Options{Check: s.check, Report: s.problems.setReported, Log: s.options.Log})
+	objects, err := kube.New(s.options.Kubernetes, kube.Options{Check: s.check(), Report: s.problems.setReported, Log: s.options.Log})
 	if err != nil {
 		return backend{}, err
 	}
@@ -60,7 +58,7 @@ func (s *Server) openKubernetes() (backend, error) {
 
 func (s *Server) openDirectory() (backend, error) {
 	o := &s.options
-	files, err := dir.Open(dir.Options{ConfigDir: o.ConfigDir, StateDir: o.StateDir, Check: s.check, Report: s.problems.setReported, Log: o.Log})
+	files, err := dir.Open(dir.Options{ConfigDir: o.ConfigDir, StateDir: o.StateDir, Check: s.check(), Report: s.problems.setReported, Log: o.Log})
 	if err != nil {
 		return backend{}, err
 	}
@@ -83,15 +81,4 @@ func (noTokens) Verify(context.Context, string) (identity.Caller, error) {
 	return identity.Caller{}, status.Error(codes.Unauthenticated, "this server has no --state-dir, so it has issued no tokens")
 }
 
-// check judges each object that a source loads.
-func (s *Server) check(o object.Object) []model.Problem {
-	ref := s.options.meshConfig()
-	if settings, ok := o.(*core.ConfigMap); ok && o.GetNamespace() == ref.Namespace && o.GetName() == ref.Name {
-		_, problems := object.MeshConfig(settings.Data["mesh"])
-		for i := range problems {
-			problems[i].Object = ref
-		}
-		return problems
-	}
-	return validation.Check(o)
-}
+func (s *Server) check() source.Check { return validation.CheckLoaded(s.options.meshConfig().Name) }

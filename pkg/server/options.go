@@ -10,6 +10,8 @@ import (
 	"fairlead/pkg/model"
 	"fairlead/pkg/object"
 	"fairlead/pkg/status"
+	"fairlead/pkg/validation"
+	"fairlead/pkg/validation/webhook"
 	"fairlead/pkg/workloadentry"
 )
 
@@ -17,7 +19,7 @@ import (
 const DefaultRevision = "default"
 
 // Controllers lists the names that [Options.Controllers] may use.
-var Controllers = []string{rootcert.Name, status.Name, workloadentry.Name}
+var Controllers = []string{rootcert.Name, status.Name, webhook.Name, workloadentry.Name}
 
 // Options configure a server. Start from [DefaultOptions].
 type Options struct {
@@ -92,5 +94,5 @@ func (o *Options) revisioned(name string) string {
 }
 
 func (o *Options) meshConfig() model.Ref {
-	return object.ConfigMap.Ref(o.Namespace, o.revisioned("istio"))
+	return object.ConfigMap.Ref(o.Namespace, o.revisioned(validation.DefaultMeshConfigName))
 }

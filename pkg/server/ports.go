@@ -44,6 +44,7 @@ func (s *Server) openPorts() error {
 	}{
 		{"xds", &o.Addresses.XDS, grpcPort(ads.GRPCServer(s.grpcOptions()...))},
 		{"secure-xds", &o.Addresses.SecureXDS, grpcPort(s.secureGRPCServer(ads))},
+		{"webhook", &o.Addresses.Webhook, s.httpPort(s.webhookServer())},
 		{"monitoring", &o.Addresses.Monitoring, s.httpPort(&http.Server{Handler: s.monitoringHandler()})},
 		{"health", &o.Addresses.Health, s.httpPort(&http.Server{Handler: s.healthHandler()})},
 	} {

@@ -18,6 +18,8 @@ import (
 	"fairlead/pkg/snapshot"
 	"fairlead/pkg/source"
 	"fairlead/pkg/status"
+	"fairlead/pkg/validation"
+	"fairlead/pkg/validation/webhook"
 	"fairlead/pkg/workloadentry"
 )
 
@@ -29,6 +31,7 @@ type Server struct {
 	compiler *snapshot.Compiler
 	problems *problemBoard
 	secrets  *secretLoader
+	index    *validation.Index
 	registry *prometheus.Registry
 	metrics  *metrics
 
@@ -62,6 +65,7 @@ func New(options Options) (_ *Server, err error) {
 		MeshConfig: options.meshConfig(),
 		OnProblem:  s.problems.setTranslated, OnSecret: s.secrets.want, Log: options.Log,
 	})
+	s.index = validation.NewIndex(validation.IndexOptions{Domain: options.Domain, RootNamespace: options.Namespace, SecretExists: s.secretExists})
 	s.metrics = newMetrics(s.registry, s.compiler, s.problems, options.Log)
 	if err := s.addControllers(); err != nil {
 		return nil, err
@@ -108,6 +112,11 @@ func (s *Server) addControllers() error {
 			return err
 		}
 	}
+	if enabled[webhook.Name] && o.Kubernetes != nil {
+		if err := webhook.Add(s.manager, s.webhookOptions()); err != nil {
+			return err
+		}
+	}
 	if enabled[rootcert.Name] && o.Kubernetes != nil {
 		return rootcert.Add(s.manager, s.authority)
 	}
@@ -132,6 +141,7 @@ func (s *Server) inputs() []source.Selection {
 // apply takes each batch of changes. Proxies come first.
 func (s *Server) apply(changes []source.Change) {
 	s.compiler.Apply(changes)
+	s.index.Apply(changes)
 	s.problems.setChecked(changes)
 	if s.status != nil {
 		s.status.Observe(changes)

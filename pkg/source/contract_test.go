@@ -32,7 +32,7 @@ type subject struct {
 	namespace string
 }
 
-func check(o object.Object) []model.Problem {
+func check(o object.Object, _ []model.Problem) []model.Problem {
 	if o.GetLabels()["v"] == "odd" {
 		return []model.Problem{{Severity: model.Warning, Message: "odd"}}
 	}

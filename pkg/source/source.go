@@ -28,8 +28,8 @@ type Change struct {
 	Problems []model.Problem
 }
 
-// Check finds what is wrong with one object, taken alone.
-type Check func(object.Object) []model.Problem
+// Check finds what is wrong with one object, taken alone, beyond the problems of decoding it.
+type Check func(o object.Object, undecoded []model.Problem) []model.Problem
 
 // Report replaces the problems of one scope, such as a file, with those given, perhaps none.
 // It is for findings that no [Change] carries, and may be called concurrently.

@@ -102,9 +102,7 @@ func checkConnectionPool(f *field, pool *api.ConnectionPoolSettings) {
 		if idle := tcp.IdleTimeout.AsDuration(); idle < 0 || idle >= time.Millisecond { // less turns the timeout off
 			checkDuration(f.child("idleTimeout"), tcp.IdleTimeout)
 		}
-		checkRange(f.child("tcpKeepalive.probes"), tcp.TcpKeepalive.GetProbes(), 0, maxKeepaliveProbes)
-		checkKeepaliveTime(f.child("tcpKeepalive.time"), tcp.TcpKeepalive.GetTime())
-		checkKeepaliveTime(f.child("tcpKeepalive.interval"), tcp.TcpKeepalive.GetInterval())
+		checkKeepalive(f.child("tcpKeepalive"), tcp.TcpKeepalive)
 	}
 	if f, http := f.child("http"), pool.Http; http != nil {
 		checkNotNegative(f.child("http1MaxPendingRequests"), http.Http1MaxPendingRequests)
@@ -123,6 +121,12 @@ func checkConnectionPool(f *field, pool *api.ConnectionPoolSettings) {
 			checkDuration(f.child("timeout"), keepalive.Timeout)
 		}
 	}
+}
+
+func checkKeepalive(f *field, keepalive *api.ConnectionPoolSettings_TCPSettings_TcpKeepalive) {
+	checkRange(f.child("probes"), keepalive.GetProbes(), 0, maxKeepaliveProbes)
+	checkKeepaliveTime(f.child("time"), keepalive.GetTime())
+	checkKeepaliveTime(f.child("interval"), keepalive.GetInterval())
 }
 
 func checkKeepaliveTime(f *field, d *durationpb.Duration) {

@@ -4,8 +4,11 @@ import (
 	"slices"
 	"strings"
 
+	core "k8s.io/api/core/v1"
+
 	"fairlead/pkg/model"
 	"fairlead/pkg/object"
+	"fairlead/pkg/source"
 )
 
 // CheckDocument returns the problems of decoding a document and of checking its object, with their lines.
@@ -18,13 +21,26 @@ func CheckDocument(doc *object.Document) []model.Problem {
 	if doc.Object == nil {
 		return problems
 	}
-	isEcho := echoesOf(doc.Problems)
-	for _, problem := range Check(doc.Object) {
-		if len(doc.Problems) == 0 || problem.Severity == model.Error && !isEcho(problem) {
-			problems = append(problems, doc.Locate(problem))
-		}
+	for _, problem := range CheckLoaded(DefaultMeshConfigName)(doc.Object, doc.Problems) {
+		problems = append(problems, doc.Locate(problem))
 	}
 	return problems
+}
+
+// CheckLoaded returns the check that a source runs on each object: [Check], and for a ConfigMap of the given name,
+// the checks of the mesh's settings. Of an object that did not decode whole, it gives only the further errors.
+func CheckLoaded(meshConfigName string) source.Check {
+	return func(o object.Object, undecoded []model.Problem) []model.Problem {
+		problems := Check(o)
+		if settings, ok := o.(*core.ConfigMap); ok && settings.Name == meshConfigName {
+			problems = append(problems, checkMeshConfig(settings)...)
+		}
+		if len(undecoded) == 0 {
+			return problems
+		}
+		isEcho := echoesOf(undecoded)
+		return slices.DeleteFunc(problems, func(p model.Problem) bool { return p.Severity != model.Error || isEcho(p) })
+	}
 }
 
 // echoesOf recognises the problems that may only follow from a field having failed to decode:

@@ -11,7 +11,6 @@ import (
 	"slices"
 
 	"golang.org/x/sync/errgroup"
-	core "k8s.io/api/core/v1"
 
 	"fairlead/pkg/model"
 	"fairlead/pkg/object"
@@ -105,15 +104,7 @@ func readFile(file object.File, stdin io.Reader) ([]byte, error) {
 func checkFile(path string, data []byte) checkedFile {
 	docs, problems := object.Parse(path, data)
 	for i := range docs {
-		doc := &docs[i]
-		doc.Problems = CheckDocument(doc)
-		if configMap, ok := doc.Object.(*core.ConfigMap); ok && configMap.Name == "istio" {
-			_, found := object.MeshConfig(configMap.Data["mesh"])
-			for _, problem := range found {
-				problem.Object = doc.Ref
-				doc.Problems = append(doc.Problems, doc.Locate(problem))
-			}
-		}
+		docs[i].Problems = CheckDocument(&docs[i])
 	}
 	return checkedFile{docs, problems}
 }

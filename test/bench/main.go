@@ -32,6 +32,7 @@ var experiments = []experiment{
 	{"tls", measureTLS},
 	{"certificates", compareCertificates},
 	{"vms", measureVMs},
+	{"validation", measureValidation},
 	{"scale", measureScale}, // last, because it leaves the mesh larger
 }
 

@@ -151,7 +151,7 @@ func (c *catalog) set(ref model.Ref, e entry, version int64) transition {
 	case e.defined != nil:
 		e.current.Problems = e.defined.Problems
 	case e.current.Object != nil:
-		e.current.Problems = slices.Concat(e.written.problems, c.check(e.current.Object))
+		e.current.Problems = slices.Concat(e.written.problems, c.check(e.current.Object, e.written.problems))
 	}
 	if e.defined == nil && e.written == nil {
 		delete(c.entries, ref)

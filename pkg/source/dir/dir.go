@@ -51,7 +51,7 @@ func (e *InvalidError) Error() string {
 func Open(options Options) (*Source, error) {
 	options.Log = cmp.Or(options.Log, slog.New(slog.DiscardHandler))
 	if options.Check == nil {
-		options.Check = func(object.Object) []model.Problem { return nil }
+		options.Check = func(object.Object, []model.Problem) []model.Problem { return nil }
 	}
 	if options.Report == nil {
 		options.Report = func(string, []model.Problem) {}

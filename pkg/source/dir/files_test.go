@@ -230,7 +230,7 @@ func TestLostEventsAreMadeUpForAndOnlyChangedFilesAreParsed(t *testing.T) {
 	f.write("other.yaml", routes("other=1"))
 	checked, resume := make(chan string, 100), make(chan struct{})
 	options := f.options("")
-	options.Check = func(o object.Object) []model.Problem {
+	options.Check = func(o object.Object, _ []model.Problem) []model.Problem {
 		if checked <- o.GetName(); o.GetName() == "stall" {
 			<-resume
 		}

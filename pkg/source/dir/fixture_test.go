@@ -47,7 +47,7 @@ func routes(objects string) string {
 }
 
 // check refuses the label v=bad, and warns about v=odd.
-func check(o object.Object) []model.Problem {
+func check(o object.Object, _ []model.Problem) []model.Problem {
 	severity, ok := map[string]model.Severity{"bad": model.Error, "odd": model.Warning}[o.GetLabels()["v"]]
 	if !ok {
 		return nil

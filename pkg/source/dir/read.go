@@ -44,8 +44,8 @@ func parse(path string, data []byte, check source.Check, previous map[model.Ref]
 		if old := previous[doc.Ref]; sameDefinition(old, &doc) {
 			// Readers still hold the old object, so a new one would double the memory.
 			doc.Object, findings = old.Object, old.Problems
-		} else if doc.Kind != nil && len(doc.Problems) == 0 {
-			findings = check(doc.Object)
+		} else if doc.Object != nil {
+			findings = check(doc.Object, doc.Problems)
 		}
 		for _, problem := range findings {
 			problem.Object = doc.Ref

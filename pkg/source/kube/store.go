@@ -65,11 +65,7 @@ func (s *store) appendChange(changes []source.Change, ref model.Ref, r received)
 	}
 	s.versions[ref] = r.GetResourceVersion()
 	r.SetManagedFields(nil)
-	problems := r.problems
-	if len(problems) == 0 {
-		// Checking a half-decoded object would only report the same faults again.
-		problems = s.watch.check(r.Object)
-	}
+	problems := slices.Concat(r.problems, s.watch.check(r.Object, r.problems))
 	return append(changes, source.Change{Ref: ref, Object: r.Object, Problems: problems})
 }
 
