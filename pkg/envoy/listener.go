@@ -48,8 +48,10 @@ func (d Dialect) Listener(l model.Listener) *listenerv3.Listener {
 			listener.Transparent = wrapperspb.Bool(true)
 		}
 	}
+	// Without the inspector, rules see no server name, not even on a chain that terminates TLS.
+	policedNames := l.Direction == model.Edge && l.Access.Tests(model.ServerName)
 	addInspector(listener, &l, listenerFilter("tls_inspector", &tlsinspectorv3.TlsInspector{}), func(m model.ChainMatch) bool {
-		return m.ServerName != "" || openings[m.Opening].transport == "tls"
+		return m.ServerName != "" || openings[m.Opening].transport == "tls" || policedNames
 	})
 	addInspector(listener, &l, listenerFilter("http_inspector", &httpinspectorv3.HttpInspector{}), func(m model.ChainMatch) bool {
 		return m.Opening == model.PlainHTTPOpening

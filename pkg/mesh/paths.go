@@ -18,7 +18,7 @@ const (
 	// climbingPath has a dot segment that the proxy did not see as one, so it may lead anywhere.
 	climbingPath = `.*` + anySlash + `(?:\.|%2[eE]){1,2}(?:(?:;|` + anySlash + `).*)?`
 	// shiftingPath has segments that begin or end elsewhere for some servers.
-	shiftingPath = `.*(?:;|%2[fF]|%5[cC]).*`
+	shiftingPath = `.*(?:;|//|%2[fF]|%5[cC]).*`
 )
 
 var templateOperators = map[string]string{"{*}": "[^/]+", "{**}": ".*"}

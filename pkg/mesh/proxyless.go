@@ -9,6 +9,7 @@ import (
 	"fairlead/pkg/incremental"
 	"fairlead/pkg/model"
 	"fairlead/pkg/registry"
+	"fairlead/pkg/validation"
 )
 
 // GRPCServerPrefix starts the name of the listener of a gRPC server. Its address follows.
@@ -63,6 +64,7 @@ func (m *Mesh) GRPCRoutes(v *Viewer, target Target) GRPCRoutes {
 		return GRPCRoutes{}
 	}
 	found := m.sidecarRoutes(v, &d, target.Port)
+	m.warnOfGRPCLimits(v, d.service.Host, target.Port, found.used)
 	// gRPC applies no routes until it has all their clusters, so one that is missing is sent without endpoints.
 	clusters := append(found.used, convertAll(found.missing, func(name string) model.Cluster { return model.Cluster{Name: name} })...)
 	return GRPCRoutes{
@@ -71,6 +73,23 @@ func (m *Mesh) GRPCRoutes(v *Viewer, target Target) GRPCRoutes {
 			Domains: model.ListOf("*"), Routes: model.ListOf(found.routes...),
 		},
 		Clusters: model.ListOf(clusters...),
+	}
+}
+
+// warnOfGRPCLimits reports what a gRPC client cannot honour of the routes to a host, and of their clusters.
+func (m *Mesh) warnOfGRPCLimits(v *Viewer, host model.Host, port uint32, clusters []model.Cluster) {
+	if vs := m.routesOf(v, host.Wildcards(), port, hasHTTPRules); vs != nil {
+		m.note(v.Reader, validation.BeyondGRPC(vs.Ref, vs.Spec))
+	}
+	for _, cluster := range clusters {
+		target, _, _ := NamedTarget(cluster.Name)
+		d := m.destinations.Get(v, target.Host)
+		for _, rule := range m.rulesOf(v, &d.service) {
+			m.note(v.Reader, validation.BeyondGRPC(rule.Ref, rule.Spec))
+			if cluster.Balancer.Algorithm == model.Random {
+				m.warn(v.Reader, rule.Ref, "spec", "proxyless gRPC clients use ROUND_ROBIN in place of RANDOM")
+			}
+		}
 	}
 }
 

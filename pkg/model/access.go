@@ -2,6 +2,7 @@ package model
 
 import (
 	"net/netip"
+	"slices"
 	"strings"
 	"time"
 )
@@ -11,6 +12,13 @@ type Access struct {
 	Tokens List[TokenRule]
 	// Requests are checked on HTTP chains, and Connections on the others. Each check must pass, in order.
 	Requests, Connections List[Check]
+}
+
+// Tests reports whether any rule has a test.
+func (a Access) Tests(test Test) bool {
+	return slices.ContainsFunc(slices.Concat(a.Requests.Items(), a.Connections.Items()), func(check Check) bool {
+		return slices.ContainsFunc(check.Rules.Items(), func(rule Rule) bool { return rule.From.tests(test) || rule.To.tests(test) })
+	})
 }
 
 // Action is what a check does with the calls that match its rules.
@@ -84,6 +92,10 @@ type Condition struct {
 	Pattern Pattern
 	Range   netip.Prefix
 	Port    uint32
+}
+
+func (c Condition) tests(test Test) bool {
+	return c.Test == test || slices.ContainsFunc(c.Of.Items(), func(part Condition) bool { return part.tests(test) })
 }
 
 // Pattern is a text match that can also look at the end of a value, or overlook its case.

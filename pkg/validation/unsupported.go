@@ -40,27 +40,27 @@ var unsupported = map[model.Kind][]string{
 
 func warnUnsupported(f *field, spec proto.Message) {
 	for _, path := range unsupported[f.report.object.Kind] {
-		warnIfSet(f, spec.ProtoReflect(), path)
+		warnIfSet(f, spec.ProtoReflect(), path, "has no effect: Fairlead does not act on this field")
 	}
 }
 
-func warnIfSet(f *field, message protoreflect.Message, path string) {
+func warnIfSet(f *field, message protoreflect.Message, path, warning string) {
 	step, rest, _ := strings.Cut(path, ".")
 	name, optional := strings.CutSuffix(step, "?")
 	if optional {
-		warnIfSet(f, message, rest)
+		warnIfSet(f, message, rest, warning)
 	}
 	descriptor := message.Descriptor().Fields().ByJSONName(name)
 	switch {
 	case !message.Has(descriptor):
 	case rest == "":
-		f.child(name).warnf("has no effect: Fairlead does not act on this field")
+		f.child(name).warnf("%s", warning)
 	case descriptor.IsList():
 		list := message.Get(descriptor).List()
 		for i := range list.Len() {
-			warnIfSet(f.child(name).item(i), list.Get(i).Message(), rest)
+			warnIfSet(f.child(name).item(i), list.Get(i).Message(), rest, warning)
 		}
 	default:
-		warnIfSet(f.child(name), message.Get(descriptor).Message(), rest)
+		warnIfSet(f.child(name), message.Get(descriptor).Message(), rest, warning)
 	}
 }
