@@ -71,19 +71,24 @@ func (f *fleet) observe(i int, c *adsclient.Client, size int, at time.Time) {
 	}
 }
 
-// await calls trigger and returns, for each client, the time from then to the response that made it meet a condition.
-func (f *fleet) await(ctx context.Context, trigger func(context.Context) error, met func(*adsclient.Client) bool) ([]time.Duration, error) {
-	w := &watch{met: met, at: make([]time.Time, len(f.clients)), done: make(chan struct{})}
+// watch tests a condition after each response, until it is stopped.
+func (f *fleet) watch(met func(*adsclient.Client) bool) (w *watch, stop func()) {
+	w = &watch{met: met, at: make([]time.Time, len(f.clients)), done: make(chan struct{})}
 	w.waiting.Store(int64(len(f.clients)))
 	f.mu.Lock()
+	defer f.mu.Unlock()
 	f.watches = append(slices.Clip(f.watches), w)
-	f.mu.Unlock()
-	defer func() {
+	return w, func() {
 		f.mu.Lock()
 		defer f.mu.Unlock()
 		f.watches = slices.DeleteFunc(slices.Clone(f.watches), func(other *watch) bool { return other == w })
-	}()
+	}
+}
 
+// await calls trigger and returns, for each client, the time from then to the response that made it meet a condition.
+func (f *fleet) await(ctx context.Context, trigger func(context.Context) error, met func(*adsclient.Client) bool) ([]time.Duration, error) {
+	w, stop := f.watch(met)
+	defer stop()
 	ctx, cancel := context.WithTimeout(ctx, deadline)
 	defer cancel()
 	start := time.Now()

@@ -26,6 +26,7 @@ type experiment struct {
 }
 
 var experiments = []experiment{
+	{"policy", comparePolicies},
 	{"sotw", compareSotW},
 	{"grpc", compareGRPC},
 	{"reconnect", measureReconnect},
