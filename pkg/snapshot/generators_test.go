@@ -37,8 +37,8 @@ var templates = []struct {
 	{object.Gateway, "$namespace/$name", "spec: {selector: {app: $app}, servers: [$servers]}"},
 	{object.Sidecar, "$namespace/$name", "spec: {egress: [$egress], $sidecarOption}"},
 	{object.PeerAuthentication, "$namespace/$name", "spec: {mtls: {mode: $mode}, $peerScope}"},
-	{object.AuthorizationPolicy, "$namespace/$name", "spec: {action: $action, rules: [{from: [{source: {namespaces: [$namespace]}}]}], $selector}"},
-	{object.RequestAuthentication, "$namespace/$name", "spec: {jwtRules: [{issuer: $name, jwksUri: 'https://api.example.test/keys'}], $selector}"},
+	{object.AuthorizationPolicy, "$namespace/$name, annotations: {$dryRun}", "spec: {$action, rules: [{$accessRule}, {$accessRule}], $target}"},
+	{object.RequestAuthentication, "$namespace/$name", "spec: {jwtRules: [{issuer: $name, $keys}, {issuer: $name, $keys}], $target}"},
 	{object.ConfigMap, "istio-system/istio", "data:\n  mesh: |\n    {$setting}"},
 }
 
@@ -55,7 +55,6 @@ var words = map[string][]string{
 	"labels":    {"app: $app, version: $name", "app: $app, security.istio.io/tlsMode: istio"},
 	"exportTo":  {"", "", "'.'", "$namespace", "'*'"},
 	"selector":  {"", "selector: {matchLabels: {app: $app}}"},
-	"action":    {"ALLOW", "DENY"},
 	"mode":      {"STRICT", "PERMISSIVE", "DISABLE", "UNSET"},
 	"hosts":     {"$host", "$host, $host"},
 	"host": {
@@ -110,7 +109,23 @@ var words = map[string][]string{
 	"import":           {"'./*'", "'$namespace/*'", "'*/api.example.test'", "'*/*'", "'~/*'"},
 	"sidecarOption":    {"", "workloadSelector: {labels: {app: $app}}", "outboundTrafficPolicy: {mode: REGISTRY_ONLY}"},
 	"peerScope":        {"$selector", "selector: {matchLabels: {app: $app}}, portLevelMtls: {'$port': {mode: $mode}}"},
+
+	"action": {"action: ALLOW", "action: DENY", "action: AUDIT", "action: CUSTOM, provider: {name: $name}"},
+	"dryRun": {"", "", "istio.io/dry-run: 'true'"},
+	"target": {"$selector", "$selector", "targetRefs: [{kind: Service, name: $app}]"},
+	"accessRule": {
+		"", "from: [{source: {principals: [cluster.local/ns/$namespace/sa/$name]}}]", "from: [{source: {notRequestPrincipals: ['$name/*']}}]",
+		"to: [{operation: {ports: ['$port']}}, {operation: {notPaths: ['/$name/{*}']}}]", "when: [{key: connection.sni, values: [$name]}]",
+		"from: [{source: {ipBlocks: [$ip, $name]}}]",
+	},
+	"keys": {
+		"", "jwks: '{}'", "jwksUri: 'https://api.example.test/keys'", "jwksUri: 'http://$app.$namespace.svc.cluster.local:$port/', presence: REQUIRED",
+		"jwksUri: 'https://$ip/', outputPayloadToHeader: $name",
+	},
+
 	"setting": {
+		"extensionProviders: [{name: one, envoyExtAuthzGrpc: {service: cart.plum.svc.cluster.local, port: 80}}, " +
+			"{name: two, envoyExtAuthzHttp: {service: $namespace/api.example.test, port: $port}}]",
 		"rootNamespace: $namespace", "enableAutoMtls: false", "trustDomain: $name", "outboundTrafficPolicy: {mode: REGISTRY_ONLY}",
 		"discoverySelectors: [{matchLabels: {mesh: $name}}]", "defaultServiceExportTo: ['.']", "defaultVirtualServiceExportTo: ['.']",
 	},

@@ -26,8 +26,8 @@ type experiment struct {
 }
 
 var experiments = []experiment{
-	{"policy", comparePolicies},
 	{"sotw", compareSotW},
+	{"policy", comparePolicies},
 	{"grpc", compareGRPC},
 	{"reconnect", measureReconnect},
 	{"tls", measureTLS},

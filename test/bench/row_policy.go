@@ -77,8 +77,8 @@ func comparePolicies(ctx context.Context, b *bench, s setup) error {
 // measure creates the object, and takes the mean cost of editing it. Fairlead must send other proxies nothing.
 func (o localObject) measure(ctx context.Context, t *trial) (figures, error) {
 	var concerned []*adsclient.Client
-	for i, node := range t.fleet.nodes {
-		if node.Namespace == sharedNamespace && (o.app == "" || node.Labels["app"] == o.app) {
+	for i, options := range t.fleet.options {
+		if node := options.Node; node.Namespace == sharedNamespace && (o.app == "" || node.Labels["app"] == o.app) {
 			concerned = append(concerned, t.fleet.clients[i])
 		}
 	}
