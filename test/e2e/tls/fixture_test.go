@@ -132,14 +132,14 @@ func equal[T comparable](what string, got, want T) error {
 // requireDiscretion fails if the server's log or pages hold a key, or one of the given secrets.
 func requireDiscretion(t *testing.T, s *site.Site, secrets ...string) {
 	t.Helper()
-	shown := s.Log()
+	shown := []string{s.Log()}
 	for _, path := range []string{"/debug/problems", "/metrics"} {
 		page, err := rig.Get("http://" + s.Monitoring + path)
 		rig.Check(t, err)
-		shown += page
+		shown = append(shown, page)
 	}
 	for _, secret := range slices.Concat(secrets, []string{"PRIVATE KEY-----"}) {
-		if strings.Contains(shown, secret) {
+		if strings.Contains(strings.Join(shown, "\n"), secret) {
 			t.Errorf("the server shows %q", secret)
 		}
 	}

@@ -42,12 +42,17 @@ spec:
 
 // gateway is a Gateway of "shop". Each server is a port, a protocol, hosts and the fields of its TLS, parted by " | ".
 func gateway(name string, servers ...string) string {
-	manifest := "apiVersion: networking.istio.io/v1\nkind: Gateway\nmetadata: {name: " + name + ", namespace: shop}\nspec:\n  selector: {app: gateway}\n  servers:\n"
+	var specs []string
 	for i, server := range servers {
 		parts := strings.Split(server, " | ")
-		manifest += fmt.Sprintf("  - {port: {name: p%d, number: %s, protocol: %s}, hosts: [%s], tls: {%s}}\n", i, parts[0], parts[1], parts[2], parts[3])
+		specs = append(specs, fmt.Sprintf("{port: {name: p%d, number: %s, protocol: %s}, hosts: [%s], tls: {%s}}", i, parts[0], parts[1], parts[2], parts[3]))
 	}
-	return manifest
+	return fmt.Sprintf(`
+apiVersion: networking.istio.io/v1
+kind: Gateway
+metadata: {name: %s, namespace: shop}
+spec: {selector: {app: gateway}, servers: [%s]}
+`, name, strings.Join(specs, ", "))
 }
 
 func simple(host, secret string) string {
