@@ -104,6 +104,8 @@ func (m *Mesh) mergeServices(v *Viewer, services []model.Service) model.Service 
 				return !has
 			})
 			winner.Ports = model.ListOf(slices.Concat(winner.Ports.Items(), added.Items())...)
+		case !v.in(winner.Origin.Namespace):
+			m.warn(v.Reader, other.Origin.Ref, "spec.hosts", "%s is already defined by %s, which other namespaces use instead", other.Host, winner.Origin.Ref)
 		}
 	}
 	return winner
