@@ -51,7 +51,7 @@ func testNoInterception(t *testing.T, m *mesh) {
   - {port: {name: tcp, number: 9000, protocol: TCP}, bind: 127.0.0.2, hosts: [fig/store.fig.svc.cluster.local]}
   - hosts: [./*]`))
 	for _, protocol := range []string{"delta", "sotw"} {
-		p := m.startProxy(t, "bare-"+protocol, "--interception", "none", "--protocol", protocol, "--label", "app=bare")
+		p := m.startProxy(t, "bare-"+protocol, "", "--interception", "none", "--protocol", protocol, "--label", "app=bare")
 		p.address = "127.0.0.1:80"
 		p.serve(t, "127.0.0.1:8001", rig.ServeHTTP)
 		p.serve(t, "127.0.0.1:8003", rig.ServeTCP)

@@ -64,8 +64,13 @@ type proxy struct {
 	address string
 }
 
-func (m *mesh) startProxy(t *testing.T, name string, flags ...string) *proxy {
+func (m *mesh) startProxy(t *testing.T, name, iptables string, flags ...string) *proxy {
 	p := &proxy{name: name, pod: rig.RunPod(t)}
+	// The rules come first, since they break connections that are already open.
+	for rule := range strings.Lines(iptables) {
+		_, err := p.pod.Run("iptables", append([]string{"--wait", "-t", "nat"}, strings.Fields(rule)...)...)
+		rig.Check(t, err)
+	}
 	bootstrap := m.Bootstrap(t, "envoy", append([]string{"--namespace", "shop", "--name", name, "--ip", p.pod.IP}, flags...)...)
 	p.Envoy = rig.RunEnvoy(t, rig.EnvoyOptions{Bootstrap: bootstrap, Pod: p.pod, Args: []string{"--drain-time-s", "1", "--drain-strategy", "immediate"}})
 	rig.Check(t, p.Await(p.Ready))
@@ -73,7 +78,7 @@ func (m *mesh) startProxy(t *testing.T, name string, flags ...string) *proxy {
 }
 
 func (m *mesh) startGateway(t *testing.T) *proxy {
-	p := m.startProxy(t, "gateway", "--role", "gateway", "--label", "istio=ingressgateway")
+	p := m.startProxy(t, "gateway", "", "--role", "gateway", "--label", "istio=ingressgateway")
 	p.address = p.pod.IP + ":80"
 	return p
 }
@@ -86,11 +91,7 @@ const captureRules = `-A PREROUTING -p tcp -j REDIRECT --to-ports 15006
 -A OUTPUT -p tcp -j REDIRECT --to-ports 15001`
 
 func (m *mesh) startSidecar(t *testing.T, protocol string, flags ...string) *proxy {
-	p := m.startProxy(t, protocol, append(flags, "--protocol", protocol, "--label", "app="+protocol)...)
-	for rule := range strings.Lines(captureRules) {
-		_, err := p.pod.Run("iptables", append([]string{"--wait", "-t", "nat"}, strings.Fields(rule)...)...)
-		rig.Check(t, err)
-	}
+	p := m.startProxy(t, protocol, captureRules, append(flags, "--protocol", protocol, "--label", "app="+protocol)...)
 	p.address = m.outside.ip + ":80"
 	return p
 }
