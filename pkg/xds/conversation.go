@@ -32,6 +32,7 @@ type conversation struct {
 	warmingSince time.Time
 	// emptyTables are the route tables that were sent, and whose virtual hosts must follow.
 	emptyTables *names
+	bridge      bridge
 	// keptSince is when a client that picks its clusters by name was last left one that is gone.
 	keptSince time.Time
 	// resumedAt is when an Envoy that already has configuration asked for listeners.
@@ -193,7 +194,7 @@ func (c *conversation) pushEndpoints(now time.Time, keep func(*Resource) bool) {
 
 func (c *conversation) pushRoutes(now time.Time) {
 	c.push(Listener, now, target{set: c.round[Listener]})
-	if sent := c.push(Route, now, target{set: c.round[Route]}); sent != nil && c.round[VirtualHost] != nil {
+	if sent := c.push(Route, now, target{set: c.routeTables(now)}); sent != nil && c.round[VirtualHost] != nil {
 		c.emptyTables = c.emptyTables.with(namesWhere(sent.changed, (*Resource).Name))
 	}
 	c.pushVirtualHosts(now)
