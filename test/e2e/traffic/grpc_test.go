@@ -2,7 +2,9 @@ package traffic
 
 import (
 	"context"
+	"fmt"
 	"net"
+	"slices"
 	"strconv"
 	"sync/atomic"
 	"testing"
@@ -15,6 +17,7 @@ import (
 	"google.golang.org/protobuf/types/known/emptypb"
 	"google.golang.org/protobuf/types/known/wrapperspb"
 
+	"fairlead/test/adsclient"
 	"fairlead/test/rig"
 )
 
@@ -64,6 +67,16 @@ func testGRPCRoutes(t *testing.T, m *mesh) {
 	c := m.dialXDS(t, "rpc:7070")
 	c.expect(t, "v1", "Get")
 	m.dialXDS(t, fqdn("rpc")+":7070").expect(t, "v1", "Get")
+
+	local, server := listen(t, "127.0.0.1:0"), grpc.NewServer(answerWith("local"))
+	go func() { _ = server.Serve(local) }()
+	t.Cleanup(server.Stop)
+	m.put(t, "named", istio("ServiceEntry", "shop/named", `
+  hosts: [named.test]
+  resolution: DNS
+  ports: [{name: grpc, number: 7070, targetPort: %d, protocol: GRPC}]
+  endpoints: [{address: localhost}]`, local.Addr().(*net.TCPAddr).Port))
+	m.dialXDS(t, "named.test:7070").expect(t, "local", "Get")
 
 	rpc := service("shop/rpc", vip, m.v1, m.v2)
 	m.put(t, "grpc", rpc, versions("rpc"), routes("rpc", `
@@ -120,8 +133,24 @@ func testGRPCServerThatDials(t *testing.T, m *mesh) {
 	m.dialXDS(t, "second:7070").expect(t, "v1", "Get")
 	late := m.dialXDS(t, "late:7070")
 	late.Connect()
+	// grpc-go has a stream for each target. This client has one for all, like others and like older versions.
+	serving := "xds.istio.io/grpc/lds/inbound/" + listener.Addr().String()
+	shared := adsclient.Run(t, m.XDS, adsclient.Options{
+		Node: adsclient.Node{Namespace: "shop"}, Protocol: adsclient.GRPC, Targets: []string{serving, "second:7070", "late:7070"},
+	})
+	holds := func(listeners ...string) {
+		t.Helper()
+		eventually(t, func() error {
+			if got := shared.Names(adsclient.LDS); !slices.Equal(got, listeners) {
+				return fmt.Errorf("listeners = %q, want %q", got, listeners)
+			}
+			return nil
+		})
+	}
+	holds("second:7070", serving)
 	m.put(t, "late", service("shop/late", freshVIP(), m.v2))
 	late.expect(t, "v2", "Get")
+	holds("late:7070", "second:7070", serving)
 	if outcome := own.call("Get"); outcome != "served" || stops.Load() > 0 {
 		t.Fatalf("the server stopped serving %d times, and a call gave %s", stops.Load(), outcome)
 	}

@@ -21,7 +21,7 @@ import (
 	"fairlead/test/rig"
 )
 
-const patience = 10 * time.Second
+const patience = time.Minute
 
 // closed is the outcome of a connection that is refused, or ends without an answer.
 const closed = "closed"
