@@ -98,8 +98,9 @@ func TestMetadata(t *testing.T) {
 func TestKubernetesKinds(t *testing.T) {
 	verdicts{
 		"ports: [{name: dns, port: 53, protocol: UDP}, {name: tcp, port: 53, targetPort: dns}], clusterIP: 127.0.0.9": "",
-		"clusterIP: None": "",
-		"type: ExternalName, externalName: db.example.test.": "",
+		"clusterIP: None, internalTrafficPolicy: Cluster, sessionAffinity: None":                                      "",
+		"internalTrafficPolicy: Local, trafficDistribution: PreferSameZone, sessionAffinity: ClientIP":                "?internalTrafficPolicy ?trafficDistribution ?sessionAffinity",
+		"type: ExternalName, externalName: db.example.test.":                                                          "",
 		"type: ExternalName":                                     "externalName",
 		"externalIPs: [010.0.0.1, nowhere]":                      "?externalIPs[0] externalIPs[1]",
 		"ports: [{name: a, port: 80}, {name: a, port: 80}]":      "ports[1].name ports[1].port",

@@ -51,6 +51,16 @@ func checkService(f *field, service *core.ServiceSpec) {
 	if f := f.child("externalName"); service.Type == core.ServiceTypeExternalName && f.require(service.ExternalName != "") {
 		checkStoredDomain(f, service.ExternalName)
 	}
+	const unheeded = "has no effect on the mesh's clients, which balance over all ready endpoints"
+	if policy := service.InternalTrafficPolicy; policy != nil && *policy == core.ServiceInternalTrafficPolicyLocal {
+		f.child("internalTrafficPolicy").warnf(unheeded)
+	}
+	if service.TrafficDistribution != nil {
+		f.child("trafficDistribution").warnf(unheeded)
+	}
+	if service.SessionAffinity == core.ServiceAffinityClientIP {
+		f.child("sessionAffinity").warnf(unheeded)
+	}
 }
 
 func checkEndpointSlice(f *field, slice *discovery.EndpointSlice) {
