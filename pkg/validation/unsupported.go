@@ -14,6 +14,8 @@ import (
 var unsupported = map[model.Kind][]string{
 	"VirtualService": {
 		"http.delegate",
+		"http.match.statPrefix",
+		"tcp.match.sourceSubnet",
 	},
 	"DestinationRule": {
 		"subsets?.trafficPolicy.portLevelSettings?.tls.credentialName",
@@ -22,6 +24,11 @@ var unsupported = map[model.Kind][]string{
 		"subsets?.trafficPolicy.proxyProtocol",
 		"subsets?.trafficPolicy.retryBudget",
 		"subsets?.trafficPolicy.portLevelSettings?.loadBalancer.localityLbSetting",
+		"subsets?.trafficPolicy.portLevelSettings?.loadBalancer.zoneAwareLbSetting",
+		"subsets?.trafficPolicy.portLevelSettings?.loadBalancer.backendUtilization",
+		"subsets?.trafficPolicy.portLevelSettings?.connectionPool.http.http2KeepAlive",
+		"subsets?.trafficPolicy.portLevelSettings?.outlierDetection.failurePercentageThreshold",
+		"subsets?.trafficPolicy.portLevelSettings?.outlierDetection.outlierDetectionHttpErrorCodes",
 	},
 	"Gateway": {
 		"servers.tls.alpnProtocols",
@@ -35,6 +42,7 @@ var unsupported = map[model.Kind][]string{
 		"inboundConnectionPool",
 		"ingress.connectionPool",
 		"ingress.tls",
+		"outboundTrafficPolicy.egressProxy",
 	},
 }
 
