@@ -167,7 +167,7 @@ func TestUnsupportedFieldIsFoundWhereverItStands(t *testing.T) {
 	rule := parse(t, manifest(object.DestinationRule, "plum/a", `host: a, trafficPolicy: {tls: {}},
   subsets: [{name: a}, {name: b, trafficPolicy: {portLevelSettings: [{port: {number: 1}}, {tls: {}}]}}]`))[0].Object
 	root := rootField(rule)
-	warnIfSet(root, istioSpecOf(rule).ProtoReflect(), "subsets?.trafficPolicy.portLevelSettings?.tls")
+	warnIfSet(root, istioSpecOf(rule).ProtoReflect(), "subsets?.trafficPolicy.portLevelSettings?.tls", "is set")
 	expectFields(t, "", root.report.problems, "", "?trafficPolicy.tls ?subsets[1].trafficPolicy.portLevelSettings[1].tls")
 }
 
