@@ -17,6 +17,7 @@ import (
 	"fairlead/pkg/object"
 	"fairlead/pkg/snapshot"
 	"fairlead/pkg/source"
+	"fairlead/pkg/store"
 	"fairlead/pkg/validation"
 	"fairlead/pkg/xds"
 )
@@ -33,12 +34,14 @@ type compiler struct {
 	t        failer
 	log      strings.Builder
 	problems map[model.Problem]bool
+	// secrets are those that have come to be wanted, or ceased to be, since the last call.
+	secrets map[model.Ref]bool
 }
 
 var meshConfig = object.ConfigMap.Ref("istio-system", "istio")
 
 func newCompiler(t failer) *compiler {
-	c := &compiler{t: t, problems: map[model.Problem]bool{}}
+	c := &compiler{t: t, problems: map[model.Problem]bool{}, secrets: map[model.Ref]bool{}}
 	c.Compiler = snapshot.New(snapshot.Options{
 		Options: mesh.Options{Domain: "cluster.local", Namespace: meshConfig.Namespace}, MeshConfig: meshConfig,
 		OnProblem: func(problem model.Problem, present bool) {
@@ -46,7 +49,7 @@ func newCompiler(t failer) *compiler {
 				delete(c.problems, problem)
 			}
 		},
-		OnSecret: func(model.Ref, bool) {},
+		OnSecret: func(ref model.Ref, wanted bool) { c.secrets[ref] = wanted },
 		Log:      slog.New(slog.NewTextHandler(&c.log, &slog.HandlerOptions{Level: slog.LevelError})),
 	})
 	return c
@@ -55,11 +58,25 @@ func newCompiler(t failer) *compiler {
 func (c *compiler) apply(changes ...source.Change) {
 	c.t.Helper()
 	c.Apply(changes)
-	c.requireNoFailure()
+	c.settle()
 }
 
-func (c *compiler) requireNoFailure() {
+// settle supplies the Secrets that are wanted, of which only those named "one" exist, and looks for failures.
+func (c *compiler) settle() {
 	c.t.Helper()
+	for len(c.secrets) > 0 {
+		for ref, wanted := range c.secrets {
+			delete(c.secrets, ref)
+			switch {
+			case !wanted:
+				c.SetSecret(ref, nil)
+			case ref.Name == "one":
+				c.SetSecret(ref, &store.Secret{Exists: true, Chain: "chain", Key: "key", Roots: "roots"})
+			default:
+				c.SetSecret(ref, &store.Secret{KeyFault: "it is missing", TrustFault: "it is missing"})
+			}
+		}
+	}
 	if c.log.Len() > 0 {
 		c.t.Fatalf("%s", strings.NewReplacer(`\n`, "\n", `\t`, "\t").Replace(c.log.String()))
 	}
@@ -140,7 +157,7 @@ func (c *compiler) subscribe(who client) *subscriber {
 	for t, names := range who.demand {
 		s.Demand(t, slices.Values(names))
 	}
-	c.requireNoFailure()
+	c.settle()
 	return s
 }
 

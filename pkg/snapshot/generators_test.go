@@ -15,13 +15,19 @@ import (
 )
 
 // templates is a grammar of objects: each $word stands for one of its choices. To cover a kind, add a line.
-// There are few names, so that objects meet and collide.
+// There are few names, so that objects meet and collide. Earlier lines and choices are drawn more often.
 var templates = []struct {
 	kind     *object.Kind
 	id, body string
 }{
 	{object.Service, "$namespace/$app, annotations: {$exportAnnotation}", "spec: {$serviceType, ports: [$servicePorts]}"},
 	{object.Service, "$namespace/$app", "spec: {clusterIP: $vip, selector: {app: $app}, ports: [$servicePorts]}"},
+	{object.VirtualService, "$namespace/$name", "spec: {hosts: [$hosts], gateways: [$gateways], $rules, exportTo: [$exportTo]}"},
+	{object.ServiceEntry, "$namespace/$name", "spec: {hosts: [$hosts], ports: [$entryPorts], $resolution, exportTo: [$exportTo]}"},
+	{object.DestinationRule, "$namespace/$name", "spec: {host: $host, trafficPolicy: {$policy}, subsets: [$subsets], $ruleScope}"},
+	{object.Gateway, "$namespace/$name", "spec: {selector: {app: $app}, servers: [$servers]}"},
+	{object.VirtualService, "$namespace/edge-$name", "spec: {hosts: [$host], gateways: [plum/one, plum/two, fig/$name], $rules}"},
+	{object.Sidecar, "$namespace/$name", "spec: {egress: [$egress], $sidecarOption}"},
 	{object.EndpointSlice, "$namespace/$name, labels: {kubernetes.io/service-name: $app, $managedBy}",
 		"addressType: IPv4\nports: [{name: $portName, port: $port}]\nendpoints: [$member, $member]"},
 	{object.Pod, "$namespace/$app, labels: {$labels}",
@@ -29,13 +35,8 @@ var templates = []struct {
 			"status: {phase: $phase, podIP: $ip, conditions: [{type: Ready, status: 'True'}]}"},
 	{object.Node, "/$name, labels: {topology.kubernetes.io/region: $name, topology.kubernetes.io/zone: $name}", ""},
 	{object.Namespace, "/$namespace, labels: {mesh: $name}", ""},
-	{object.ServiceEntry, "$namespace/$name", "spec: {hosts: [$hosts], ports: [$entryPorts], $resolution, exportTo: [$exportTo]}"},
 	{object.WorkloadEntry, "$namespace/$name", "spec: {address: $ip, labels: {$labels}, serviceAccount: $name, locality: $name/$name}"},
 	{object.WorkloadGroup, "$namespace/$name", "spec: {metadata: {labels: {$labels}}, template: {serviceAccount: $name}}"},
-	{object.VirtualService, "$namespace/$name", "spec: {hosts: [$hosts], gateways: [$gateways], $rules, exportTo: [$exportTo]}"},
-	{object.DestinationRule, "$namespace/$name", "spec: {host: $host, trafficPolicy: {$policy}, subsets: [$subsets], $ruleScope}"},
-	{object.Gateway, "$namespace/$name", "spec: {selector: {app: $app}, servers: [$servers]}"},
-	{object.Sidecar, "$namespace/$name", "spec: {egress: [$egress], $sidecarOption}"},
 	{object.PeerAuthentication, "$namespace/$name", "spec: {mtls: {mode: $mode}, $peerScope}"},
 	{object.AuthorizationPolicy, "$namespace/$name, annotations: {$dryRun}", "spec: {$action, rules: [{$accessRule}, {$accessRule}], $target}"},
 	{object.RequestAuthentication, "$namespace/$name", "spec: {jwtRules: [{issuer: $name, $keys}, {issuer: $name, $keys}], $target}"},
@@ -58,8 +59,8 @@ var words = map[string][]string{
 	"mode":      {"STRICT", "PERMISSIVE", "DISABLE", "UNSET"},
 	"hosts":     {"$host", "$host, $host"},
 	"host": {
-		"$app.$namespace.svc.cluster.local", "cart.plum.svc.cluster.local", "$app", "$app.$namespace",
-		"api.example.test", "API.example.test", "'*.example.test'", "'*.$namespace.svc.cluster.local'", "$vip", "'*'",
+		"cart.plum.svc.cluster.local", "api.example.test", "$app.$namespace.svc.cluster.local", "$app", "$app.$namespace",
+		"API.example.test", "'*.example.test'", "'*.$namespace.svc.cluster.local'", "$vip", "'*'",
 	},
 
 	"exportAnnotation": {"", "networking.istio.io/exportTo: '.'", "networking.istio.io/exportTo: $namespace"},
@@ -87,11 +88,11 @@ var words = map[string][]string{
 		"http: [{route: [{$destination}]}]",
 		"http: [{match: [{$match}], route: [{$destination, weight: 1}, {$destination, weight: 2}]}, {directResponse: {status: 200}}]",
 		"tcp: [{match: [{port: $port}], route: [{$destination}]}, {match: [{destinationSubnets: [10.96.0.0/24]}], route: [{$destination}]}]",
-		"tls: [{match: [{sniHosts: [api.example.test]}], route: [{$destination}]}]",
+		"tls: [{match: [{sniHosts: [$host]}], route: [{$destination}]}]",
 	},
 
 	"policy": {
-		"", "loadBalancer: {simple: RANDOM}", "tls: {mode: ISTIO_MUTUAL}", "tls: {mode: DISABLE}", "loadBalancer: {consistentHash: {httpHeaderName: user}}",
+		"loadBalancer: {simple: RANDOM}", "tls: {mode: ISTIO_MUTUAL}", "tls: {mode: DISABLE}", "loadBalancer: {consistentHash: {httpHeaderName: user}}",
 		"outlierDetection: {consecutive5xxErrors: 3}", "portLevelSettings: [{port: {number: $port}, connectionPool: {tcp: {connectTimeout: 3s}}}]",
 	},
 	"subsets":   {"", "{name: $name, labels: {version: $name}, trafficPolicy: {$policy}}"},
@@ -100,7 +101,9 @@ var words = map[string][]string{
 	"servers":    {"{$server, hosts: [$serverHost]}", "{$server, hosts: [$serverHost, $serverHost]}, {$server, hosts: [$serverHost]}"},
 	"serverHost": {"'*'", "api.example.test", "'$namespace/*'", "'./*.example.test'", "cart.plum.svc.cluster.local"},
 	"server": {
-		"port: {name: p$name, number: 80, protocol: HTTP}", "port: {name: q$name, number: $port, protocol: TCP}",
+		"port: {name: p$name, number: 80, protocol: HTTP}",
+		"port: {name: t$name, number: 443, protocol: HTTPS}, tls: {mode: SIMPLE, credentialName: $name}",
+		"port: {name: q$name, number: $port, protocol: TCP}",
 		"port: {name: r$name, number: 443, protocol: TLS}, tls: {mode: PASSTHROUGH}", "port: {name: s$name, number: 443, protocol: HTTPS}, tls: {mode: ISTIO_MUTUAL}",
 	},
 
@@ -140,8 +143,7 @@ func expand(t *rapid.T, text string) string {
 }
 
 var manifests = rapid.Custom(func(t *rapid.T) string {
-	// Rapid prefers small numbers, and each kind should have its turn.
-	template := templates[rapid.Uint64().Draw(t, "kind")%uint64(len(templates))]
+	template := rapid.SampledFrom(templates).Draw(t, "template")
 	id := fmt.Sprintf("%s, creationTimestamp: '202%d-01-01T00:00:00Z'", expand(t, template.id), rapid.IntRange(0, 2).Draw(t, "year"))
 	return manifest(template.kind, id, "%s", expand(t, template.body))
 })
@@ -150,6 +152,7 @@ var clients = rapid.Custom(func(t *rapid.T) client {
 	role := rapid.SampledFrom([]model.Role{model.Sidecar, model.Sidecar, model.Gateway, model.GRPC}).Draw(t, "role")
 	c := proxy(role, expand(t, "$namespace"), expand(t, "$app"))
 	c.Traits.Credentials = rapid.SampledFrom([]model.Credentials{model.AgentCredentials, model.NoCredentials}).Draw(t, "credentials")
+	c.ServiceAccount, c.Verified = expand(t, "$name"), !rapid.Bool().Draw(t, "unverified")
 	if role == model.GRPC {
 		names := func(template string) []string {
 			return slices.Sorted(maps.Keys(map[string]bool{expand(t, template): true, expand(t, template): true}))

@@ -46,7 +46,7 @@ func TestEverySnapshotEqualsOneBuiltFromNothing(t *testing.T) {
 	t.Parallel()
 	rapid.Check(t, func(t *rapid.T) {
 		c, objects := newCompiler(t), history{}
-		c.apply(objects.next(t, 10, 40)...)
+		c.apply(objects.next(t, 25, 50)...)
 		var subscribers []*subscriber
 		for _, who := range rapid.SliceOfN(clients, 3, 4).Draw(t, "clients") {
 			subscribers = append(subscribers, c.subscribe(who))
