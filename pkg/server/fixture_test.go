@@ -173,9 +173,9 @@ func wantSent(t *testing.T, c *adsclient.Client, want ...string) {
 
 // service is a Service on port 80, with an endpoint at each address.
 func service(name string, addresses ...string) string {
-	var endpoints string
+	var endpoints []string
 	for _, address := range addresses {
-		endpoints += "{addresses: [" + address + "]},"
+		endpoints = append(endpoints, "{addresses: ["+address+"]}")
 	}
 	return fmt.Sprintf(`---
 apiVersion: v1
@@ -189,7 +189,7 @@ metadata: {name: %[1]s, namespace: default, labels: {kubernetes.io/service-name:
 addressType: IPv4
 ports: [{name: http, port: 80}]
 endpoints: [%s]
-`, name, endpoints)
+`, name, strings.Join(endpoints, ", "))
 }
 
 func manyServices(count int) string {

@@ -145,11 +145,11 @@ func (e *envoy) routes() map[string][]string {
 }
 
 func (e *envoy) String() string {
-	state := fmt.Sprint("warming ", e.warming, " routes ", e.routes())
+	var held []reply
 	for _, t := range []Type{Cluster, Endpoint, Listener} {
-		state += " " + reply{typ: t, items: slices.Collect(maps.Values(e.held[t]))}.String()
+		held = append(held, reply{typ: t, items: slices.Collect(maps.Values(e.held[t]))})
 	}
-	return state
+	return fmt.Sprint(held, " routes ", e.routes(), " warming ", e.warming)
 }
 
 // world is a configuration in which every reference holds.
@@ -174,18 +174,19 @@ var worlds = rapid.Custom(func(t *rapid.T) world {
 })
 
 func (w world) snapshot(separateHosts bool) *Snapshot {
-	spec := w.services
+	var spec strings.Builder
+	spec.WriteString(w.services)
 	for _, table := range slices.Sorted(maps.Keys(w.tables)) {
-		spec += " rds:" + table + "="
+		fmt.Fprintf(&spec, " rds:%s=", table)
 		for i, cluster := range w.tables[table] {
 			if separateHosts {
-				spec += fmt.Sprintf(" vhds:%s/%d=%s", table, i, cluster)
+				fmt.Fprintf(&spec, " vhds:%s/%d=%s", table, i, cluster)
 			} else {
-				spec += cluster + ","
+				spec.WriteString(cluster + ",")
 			}
 		}
 	}
-	return snapshotOf(spec)
+	return snapshotOf(spec.String())
 }
 
 // link joins a client to a conversation, and holds what is under way between them.
