@@ -68,7 +68,7 @@ func completeGRPCCluster(cluster *clusterv3.Cluster, c model.Cluster) {
 	}
 }
 
-//nolint:staticcheck // Older clients read only the deprecated fields, and gRPC reads no typed name matchers.
+// providedCertificates also fills the deprecated fields: older clients read only those, and gRPC reads no typed name matchers.
 func providedCertificates(peers model.List[string]) *tlsv3.CommonTlsContext {
 	current := func(name string) *tlsv3.CertificateProviderPluginInstance {
 		return &tlsv3.CertificateProviderPluginInstance{InstanceName: certificateProvider, CertificateName: name}

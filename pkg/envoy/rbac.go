@@ -105,7 +105,7 @@ func principal(c model.Condition) *rbacv3.Principal {
 	case model.ClientAddress:
 		p.Identifier = &rbacv3.Principal_RemoteIp{RemoteIp: rangeOf(c.Range)}
 	case model.Claim:
-		p.Identifier = &rbacv3.Principal_Metadata{Metadata: claimMatcher(c.Name.Items(), c.Pattern)} //nolint:staticcheck // Its successor needs a newer Envoy than some users have.
+		p.Identifier = &rbacv3.Principal_Metadata{Metadata: claimMatcher(c.Name.Items(), c.Pattern)} // The successor of this field needs a newer Envoy than some users have.
 	case model.Path, model.LocalAddress, model.LocalPort, model.ServerName, model.Metadata:
 		panic(fmt.Errorf("test %d is not about a caller", c.Test))
 	}
@@ -135,7 +135,7 @@ func permission(c model.Condition) *rbacv3.Permission {
 		p.Rule = &rbacv3.Permission_RequestedServerName{RequestedServerName: patternMatcher(c.Pattern)}
 	case model.Metadata:
 		name := c.Name.Items()
-		p.Rule = &rbacv3.Permission_Metadata{Metadata: metadataMatcher(name[0], name[1:], c.Pattern)} //nolint:staticcheck // As for principals.
+		p.Rule = &rbacv3.Permission_Metadata{Metadata: metadataMatcher(name[0], name[1:], c.Pattern)}
 	case model.PeerIdentity, model.PeerAddress, model.ClientAddress, model.Claim:
 		panic(fmt.Errorf("test %d is not about what was called", c.Test))
 	}

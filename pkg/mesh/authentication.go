@@ -116,7 +116,7 @@ func (b *guardBuilder) unverifiable(policies []attached[*security.RequestAuthent
 	for _, policy := range policies {
 		if slices.ContainsFunc(policy.Spec.GetJwtRules(), requiresToken) {
 			b.warn(b.r, policy.Ref, "spec.jwtRules", "proxyless gRPC servers cannot verify the required token, so they deny all calls")
-			rules = append(rules, model.Rule{Name: policy.Ref.String()})
+			rules = append(rules, model.Rule{Name: policy.String()})
 			continue
 		}
 		b.warn(b.r, policy.Ref, "spec.jwtRules", "proxyless gRPC servers cannot verify tokens, so their callers have no request principal")
@@ -130,7 +130,7 @@ func (b *guardBuilder) unverifiable(policies []attached[*security.RequestAuthent
 			}
 		}
 		if len(forged) > 0 {
-			rules = append(rules, model.Rule{Name: policy.Ref.String(), From: anyOf(forged...)})
+			rules = append(rules, model.Rule{Name: policy.String(), From: anyOf(forged...)})
 		}
 	}
 	if len(rules) == 0 {

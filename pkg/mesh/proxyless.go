@@ -3,6 +3,7 @@ package mesh
 import (
 	"net"
 	"net/netip"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -66,7 +67,7 @@ func (m *Mesh) GRPCRoutes(v *Viewer, target Target) GRPCRoutes {
 	found := m.sidecarRoutes(v, &d, target.Port)
 	m.warnOfGRPCLimits(v, d.service.Host, target.Port, found.used)
 	// gRPC applies no routes until it has all their clusters, so one that is missing is sent without endpoints.
-	clusters := append(found.used, convertAll(found.missing, func(name string) model.Cluster { return model.Cluster{Name: name} })...)
+	clusters := slices.Concat(found.used, convertAll(found.missing, func(name string) model.Cluster { return model.Cluster{Name: name} }))
 	return GRPCRoutes{
 		Host: model.VirtualHost{
 			Table: model.OutboundClusterName(target.Host, target.Port, ""), Name: hostPort(target.Host, target.Port),

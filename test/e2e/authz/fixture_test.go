@@ -53,7 +53,8 @@ type world struct {
 // enforcer is an Envoy.
 type enforcer struct {
 	*rig.Envoy
-	name, ip    string
+	name        string
+	pod         *rig.Pod
 	plainOffset int
 }
 
@@ -123,9 +124,9 @@ func newWorld(t *testing.T) *world {
 		rig.Check(t, err)
 		t.Cleanup(serve("cart", listener).Close)
 	}
-	w.sidecar = &enforcer{name: "sidecar", ip: pod.IP, Envoy: site.Envoy(t, pod, w.bootstrap(t, "envoy", "cart", pod.IP))}
+	w.sidecar = &enforcer{name: "sidecar", pod: pod, Envoy: site.Envoy(t, pod, w.bootstrap(t, "envoy", "cart", pod.IP))}
 	pod = rig.RunPod(t)
-	w.gateway = &enforcer{name: "gateway", ip: pod.IP, plainOffset: 1, Envoy: site.Envoy(t, pod,
+	w.gateway = &enforcer{name: "gateway", pod: pod, plainOffset: 1, Envoy: site.Envoy(t, pod,
 		w.bootstrap(t, "envoy", "edge", pod.IP, "--role", "gateway", "--label", "gateway.networking.k8s.io/gateway-name=door"))}
 	w.serveGRPC(t)
 	t.Cleanup(func() { w.RequireNoNACK(t) })
@@ -200,9 +201,9 @@ func (w *world) tlsConfig(caller string, protocols ...string) *tls.Config {
 
 func (w *world) dial(e *enforcer, caller string, port int, protocols ...string) (net.Conn, error) {
 	if caller == "anon" {
-		return net.Dial("tcp", net.JoinHostPort(e.ip, fmt.Sprint(port+e.plainOffset)))
+		return net.Dial("tcp", net.JoinHostPort(e.pod.IP, fmt.Sprint(port+e.plainOffset)))
 	}
-	return tls.Dial("tcp", net.JoinHostPort(e.ip, fmt.Sprint(port)), w.tlsConfig(caller, protocols...))
+	return tls.Dial("tcp", net.JoinHostPort(e.pod.IP, fmt.Sprint(port)), w.tlsConfig(caller, protocols...))
 }
 
 // answer is a response, with what the backend saw if the request got there.

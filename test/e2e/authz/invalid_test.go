@@ -30,7 +30,7 @@ metadata: {name: edge, namespace: shop}
 spec: {hosts: ["*"], gateways: [edge], http: [{directResponse: {status: 202}}]}
 `))
 	pod := rig.RunPod(t)
-	gateway := &enforcer{name: "gateway", ip: pod.IP, Envoy: site.Envoy(t, pod,
+	gateway := &enforcer{name: "gateway", pod: pod, Envoy: site.Envoy(t, pod,
 		w.SecureBootstrap(t, "envoy", "--role", "gateway", "--namespace", "shop", "--label", "app=edge", "--ip", pod.IP))}
 
 	token := "anon authorization=Bearer_" + newIssuer(t, "staff").token("ann")

@@ -44,7 +44,7 @@ func newIssuer(t *testing.T, name string) issuer {
 
 // token signs a subject, and further members of a JSON object.
 func (i issuer) token(subject string, claims ...string) string {
-	members := append(claims, fmt.Sprintf(`"iss": %q, "sub": %q`, i.name, subject))
+	members := append([]string{fmt.Sprintf(`"iss": %q, "sub": %q`, i.name, subject)}, claims...)
 	signed, err := i.signer.Sign([]byte("{" + strings.Join(members, ",") + "}"))
 	rig.Check(i.t, err)
 	token, err := signed.CompactSerialize()
@@ -167,9 +167,10 @@ func (w *world) testClaims(t *testing.T) {
 	})
 }
 
-// serveKeys publishes a key set at a fresh address. With TLS, its certificate is for example.com, and signs itself.
-func serveKeys(t *testing.T, keySet string, secure bool) *httptest.Server {
-	listener, err := net.Listen("tcp", rig.FreshIP()+":0")
+// serveKeys publishes a key set at an address of a pod, or if that is nil, here.
+// With TLS, its certificate is for example.com, and signs itself.
+func serveKeys(t *testing.T, pod *rig.Pod, address, keySet string, secure bool) *httptest.Server {
+	listener, err := pod.Listen(address)
 	rig.Check(t, err)
 	server := &httptest.Server{Listener: listener, Config: &http.Server{
 		ReadHeaderTimeout: rig.Patience, ErrorLog: log.New(io.Discard, "", 0),
@@ -186,7 +187,10 @@ func serveKeys(t *testing.T, keySet string, secure bool) *httptest.Server {
 
 func (w *world) testRemoteKeys(t *testing.T) {
 	signer := newIssuer(t, "")
-	plain, secure := serveKeys(t, signer.keySet, false), serveKeys(t, signer.keySet, true)
+	plain, secure := serveKeys(t, nil, rig.FreshIP()+":0", signer.keySet, false), serveKeys(t, nil, rig.FreshIP()+":0", signer.keySet, true)
+	for _, e := range w.envoys() {
+		serveKeys(t, e.pod, "127.0.0.1:80", signer.keySet, false)
+	}
 	silent, err := net.Listen("tcp", rig.FreshIP()+":0")
 	rig.Check(t, err)
 	defer silent.Close()
@@ -208,6 +212,7 @@ func (w *world) testRemoteKeys(t *testing.T) {
 		want int
 	}{
 		"plain":        {"jwksUri: '" + plain.URL + "/keys'", http.StatusOK},
+		"by-dns":       {"jwksUri: 'http://localhost/keys'", http.StatusOK},
 		"trusted":      {"jwksUri: 'https://example.com:" + port + "/keys'", http.StatusOK},
 		"wrong-name":   {"jwksUri: 'https://wrong-name.test:" + port + "/keys'", http.StatusUnauthorized},
 		"unknown-root": {"jwksUri: 'https://unknown-root.example.com:" + port + "/keys'", http.StatusUnauthorized},
