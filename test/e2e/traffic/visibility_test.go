@@ -62,8 +62,10 @@ func testSidecarScope(t *testing.T, m *mesh) {
 }
 
 func testRuleLookup(t *testing.T, m *mesh) {
-	objects := service("fig/quote", freshVIP(), m.v1, m.v2) +
-		istio("VirtualService", "fig/quote", "{hosts: [quote], gateways: [mesh, shop/front], http: [{%s}]}", to("quote", "chosen"))
+	objects := []string{
+		service("fig/quote", freshVIP(), m.v1, m.v2),
+		istio("VirtualService", "fig/quote", "{hosts: [quote], gateways: [mesh, shop/front], http: [{%s}]}", to("quote", "chosen")),
+	}
 	const host = "quote.fig.svc.cluster.local"
 	for _, step := range []struct{ namespace, host, version, want string }{
 		{"istio-system", host, "v1", "v1"},
@@ -71,8 +73,9 @@ func testRuleLookup(t *testing.T, m *mesh) {
 		{"plum", host, "v1", "v2"},
 		{"shop", "*.fig.svc.cluster.local", "v1", "v1"},
 	} {
-		objects += istio("DestinationRule", step.namespace+"/quote", "{host: %q, subsets: [{name: chosen, labels: {version: %s}}]}", step.host, step.version)
-		m.put(t, "lookup", objects)
+		const spec = "{host: %q, subsets: [{name: chosen, labels: {version: %s}}]}"
+		objects = append(objects, istio("DestinationRule", step.namespace+"/quote", spec, step.host, step.version))
+		m.put(t, "lookup", objects...)
 		expect(t, m.envoys, probe{host: host, want: step.want})
 	}
 }
