@@ -48,6 +48,7 @@ func newEnvoyBootstrapCommand() *cobra.Command {
 	flags := cmd.Flags()
 	flags.TextVar(&client.Admin, "admin-address", netip.MustParseAddrPort("127.0.0.1:15000"), "`address` of Envoy's admin interface; empty for none")
 	flags.StringVar(&client.bundle.projectedToken, "projected-token", "", "`file` in which a Pod has its token, to use in place of a certificate")
+	tlsFiles := flags.StringSlice("tls-file", nil, "certificate and key `files` that this Envoy has, and that Gateways and DestinationRules may name")
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
 		if role.value == "gateway" {
 			client.Node.Role = model.Gateway
@@ -55,7 +56,7 @@ func newEnvoyBootstrapCommand() *cobra.Command {
 		if interception.value == "none" {
 			client.Node.Traits.Interception = model.InterceptNone
 		}
-		client.StateOfTheWorld = protocol.value == "sotw"
+		client.StateOfTheWorld, client.Node.Traits.Files = protocol.value == "sotw", model.ListOf(*tlsFiles...)
 		if err := client.complete(cmd); err != nil {
 			return err
 		}

@@ -26,7 +26,7 @@ type Node struct {
 	ReportsHealth bool
 }
 
-// The keys of a node's metadata. All but the last two are Istio's.
+// The keys of a node's metadata. All but the last three are Istio's.
 const (
 	keyNamespace    = "NAMESPACE"
 	keyAccount      = "SERVICE_ACCOUNT"
@@ -43,6 +43,8 @@ const (
 	keyCredentials = "CREDENTIALS"
 	// keyWholeTables is "true" for an Envoy that should not be sent virtual hosts one by one.
 	keyWholeTables = "WHOLE_ROUTE_TABLES"
+	// keyFiles lists the certificate files that an Envoy without an agent has.
+	keyFiles = "TLS_FILES"
 )
 
 var interceptions = []string{model.InterceptRedirect: "REDIRECT", model.InterceptTProxy: "TPROXY", model.InterceptNone: "NONE"}
@@ -96,6 +98,7 @@ func ParseNode(node *corev3.Node, delta, authenticated bool) (Node, error) {
 		Unprivileged: text("UNPRIVILEGED_POD") == "true",
 		NameTable:    text("DNS_CAPTURE") == "true",
 		VirtualHosts: delta && takesVirtualHosts(node) && text(keyWholeTables) != "true",
+		Files:        model.ListOf(strings.FieldsFunc(text(keyFiles), func(r rune) bool { return r == ',' })...),
 		TrustedHops:  uint32(agent.GetFields()["gatewayTopology"].GetStructValue().GetFields()["numTrustedProxies"].GetNumberValue()),
 	}
 	switch {
@@ -156,7 +159,7 @@ func (n Node) message(domain model.Domain) *corev3.Node {
 	}
 	kind, texts := "sidecar", map[string]string{
 		keyNamespace: n.Namespace, keyAccount: n.ServiceAccount, keyNetwork: n.Network, keyGroup: n.Group, keyEntry: n.Entry,
-		keyIPs: strings.Join(convertAll(n.IPs, netip.Addr.String), ","),
+		keyIPs: strings.Join(convertAll(n.IPs, netip.Addr.String), ","), keyFiles: strings.Join(n.Traits.Files.Items(), ","),
 	}
 	switch n.Role {
 	case model.Sidecar:

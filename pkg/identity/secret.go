@@ -22,6 +22,9 @@ const (
 	selfSignedLifetime = 10 * 365 * 24 * time.Hour
 )
 
+// IsAuthoritySecret reports whether a Secret's name is one under which a mesh keeps its signing key.
+func IsAuthoritySecret(name string) bool { return name == pluggedSecret || name == selfSignedSecret }
+
 // secretFields names the data keys of one form of Secret.
 type secretFields struct{ certificate, key, chain, roots string }
 

@@ -34,8 +34,8 @@ func (g *Graph) Stats() Stats { return g.stats }
 
 // Settle brings every watch up to date with the tables, and frees what is no longer read.
 func (g *Graph) Settle() {
-	for i := 0; i < len(g.stale); i++ {
-		g.stale[i].refresh()
+	for _, watch := range g.stale {
+		watch.refresh()
 	}
 	clear(g.stale)
 	g.stale = g.stale[:0]
@@ -166,7 +166,7 @@ type Failure struct {
 	Stack []byte
 }
 
-func (f *Failure) Error() string { return fmt.Sprintf("computation failed: %v", f.Value) }
+func (f *Failure) String() string { return fmt.Sprintf("computation failed: %v", f.Value) }
 
 func attempt[V any](compute func() V) (value V, failure *Failure) {
 	defer func() {

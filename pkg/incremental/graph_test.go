@@ -231,7 +231,7 @@ func TestACycleFailsUntilItIsBroken(t *testing.T) {
 	var got string
 	NewWatch(&graph, func(r Reader) int { return length.Get(r, 0) }, func(value int, failure *Failure) {
 		if got = fmt.Sprint(value); failure != nil {
-			got = failure.Error()
+			got = failure.String()
 		}
 	})
 	if !strings.Contains(got, "depends on itself") {

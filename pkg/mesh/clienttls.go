@@ -70,6 +70,9 @@ func (m *Mesh) clientTLS(
 	if p.tls.GetMode() == networking.ClientTLSSettings_MUTUAL {
 		own.Material.CertificateFile, own.Material.KeyFile = p.tls.GetClientCertificate(), p.tls.GetPrivateKey()
 	}
+	if file := v.scope.Traits.MissingFile(own.Material); file != "" {
+		return refuse("some proxies were not started with --tls-file " + file)
+	}
 	return own, true
 }
 

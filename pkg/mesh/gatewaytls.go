@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"maps"
 
 	networking "istio.io/api/networking/v1alpha3"
 
@@ -11,6 +12,9 @@ import (
 	"fairlead/pkg/object"
 	"fairlead/pkg/validation"
 )
+
+// gatewayLabel marks a workload as a shared gateway. Istio's charts put it on every gateway.
+const gatewayLabel = "istio"
 
 var clientCertificates = map[networking.ServerTLSSettings_TLSmode]model.ClientCertificate{
 	networking.ServerTLSSettings_MUTUAL:          model.RequiredClientCertificate,
@@ -67,6 +71,9 @@ func (b *gatewayBuilder) terminate(s server) (model.ServerTLS, error) {
 			CertificateFile: spec.GetServerCertificate(), KeyFile: spec.GetPrivateKey(),
 			RootsFile: spec.GetCaCertificates(), RevocationsFile: spec.GetCaCrl(),
 		}
+		if file := b.v.scope.Traits.MissingFile(tls.Material); file != "" {
+			return tls, errors.New("they were not started with --tls-file " + file)
+		}
 		return tls, nil
 	}
 	return tls, b.addSecrets(s, tls)
@@ -78,8 +85,15 @@ func (b *gatewayBuilder) addSecrets(s server, tls model.ServerTLS) error {
 	if account == "" {
 		return errors.New("a gateway that is connected without TLS is given no Secrets")
 	}
+	selector := maps.Clone(s.gateway.Spec.GetSelector())
+	if s.gateway.Namespace != namespace && len(selector) > 0 {
+		// Otherwise a Gateway anywhere could single out any workload of this namespace for its Secrets.
+		if selector[gatewayLabel] = b.v.label(gatewayLabel); selector[gatewayLabel] == "" {
+			return fmt.Errorf("a workload in %s gets Secrets for a Gateway of another namespace only if it has the label %q", namespace, gatewayLabel)
+		}
+	}
 	// Any proxy can claim the labels that a Gateway selects.
-	if !b.registry.Vouches(b.v.Reader, namespace, account, model.LabelsOf(s.gateway.Spec.GetSelector())) {
+	if !b.registry.Vouches(b.v.Reader, namespace, account, model.LabelsOf(selector)) {
 		return fmt.Errorf("service account %s/%s is given no Secrets, as the selector matches no Pod, WorkloadEntry or WorkloadGroup of it",
 			namespace, account)
 	}

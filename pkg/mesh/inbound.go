@@ -38,6 +38,8 @@ type inboundPort struct {
 	bind netip.Addr
 	// to is where calls go, if not to the address that was dialled.
 	to model.Endpoint
+	// closed is set where a Sidecar asks for TLS of its own, which the port must not go without.
+	closed bool
 }
 
 func (m *Mesh) inboundOf(r incremental.Reader, proxy model.Proxy, workload *model.Workload, sidecar *store.Sidecar) Inbound {
@@ -59,6 +61,7 @@ func (m *Mesh) inboundOf(r incremental.Reader, proxy model.Proxy, workload *mode
 func ingressPort(listener *networking.IstioIngressListener, proxy model.Proxy) inboundPort {
 	own := proxy.IPs.Items()[0]
 	port := inboundPort{number: listener.GetPort().GetNumber(), protocol: model.ParseProtocol(listener.GetPort().GetProtocol())}
+	port.closed = listener.GetTls() != nil
 	if listener.GetCaptureMode() == networking.CaptureMode_NONE || proxy.Traits.Interception == model.InterceptNone {
 		bind, _ := netip.ParseAddr(listener.GetBind())
 		port.bind = cmp.Or(bind, own)
@@ -188,6 +191,9 @@ func lanesOf(mode peerMode, protocol model.Protocol) []lane {
 }
 
 func (m *Mesh) inboundChains(r incremental.Reader, key inboundKey, port inboundPort, cluster string, modes peerModes) []model.Chain {
+	if port.closed {
+		return []model.Chain{{Name: cluster}}
+	}
 	mode := modes.of(port.number)
 	if key.traits.Credentials == model.NoCredentials {
 		if mode == strict {

@@ -93,11 +93,13 @@ func (m *Mesh) OutboundListeners(r incremental.Reader, class SidecarClass, claim
 	slices.SortStableFunc(claims, byPrecedence)
 
 	var fallbacks []model.VirtualHost
-	for start, end := 0, 0; start < len(claims); start = end {
-		for end = start + 1; end < len(claims) && byPlace(claims[start], claims[end]) == 0; {
+	for len(claims) > 0 {
+		end := 1
+		for end < len(claims) && byPlace(claims[0], claims[end]) == 0 {
 			end++
 		}
-		listener := m.settleClaims(r, class.Traits, claims[start:end], forwardTo(unknown))
+		listener := m.settleClaims(r, class.Traits, claims[:end], forwardTo(unknown))
+		claims = claims[end:]
 		listener.Options = settings.listeners
 		listeners = append(listeners, listener)
 

@@ -81,7 +81,7 @@ func (m *Mesh) note(r incremental.Reader, problems []model.Problem) {
 // Audit translates the mesh for an imaginary proxy that sees everything public, and for one at each Gateway,
 // so that problems are found whether or not any proxy is connected. The auditor is run by a watch.
 func (m *Mesh) Audit(graph *incremental.Graph) func(incremental.Reader) {
-	traits := model.Traits{IPv4: true, Credentials: model.AgentCredentials}
+	traits := model.Traits{IPv4: true, Credentials: model.AgentCredentials, VirtualHosts: true} // The most common, to share its work.
 	zones := incremental.NewMemo(graph, func(r incremental.Reader, zone Zone) model.List[Claim] {
 		var claims []Claim
 		for _, host := range m.Hosts(r, zone) {

@@ -8,7 +8,7 @@ import (
 	"fairlead/pkg/model"
 )
 
-// Viewer is a computation's access to the scope that it works for. It answers only yes-or-no questions,
+// Viewer is a computation's access to the scope that it works for. It answers narrow questions,
 // and records which namespaces and labels they were about.
 type Viewer struct {
 	incremental.Reader
@@ -29,6 +29,12 @@ func (v *Viewer) Traits() model.Traits { return v.scope.Traits }
 func (v *Viewer) in(namespace string) bool {
 	v.asked.namespaces.add(namespace)
 	return v.scope.namespace == namespace && namespace != ""
+}
+
+// label returns the value of one of the proxy's labels, or "".
+func (v *Viewer) label(key string) string {
+	v.asked.labels.add(key)
+	return v.scope.labels.Get(key)
 }
 
 // has reports whether the proxy's labels match a selector.

@@ -52,6 +52,19 @@ type Traits struct {
 	// NameTable says that the proxy's agent answers DNS queries.
 	NameTable   bool
 	TrustedHops uint32
+	// Files are those that the proxy says it has, for TLS settings to name.
+	Files List[string]
+}
+
+// MissingFile returns a file of some TLS material that the proxy is not known to have, or "".
+// Envoy refuses a whole update for one. Istio's agent reads files on its behalf, and fails only what needs them.
+func (t Traits) MissingFile(m Material) string {
+	for _, file := range []string{m.CertificateFile, m.KeyFile, m.RootsFile, m.RevocationsFile} {
+		if file != "" && t.Credentials != AgentCredentials && !t.Files.Has(file) {
+			return file
+		}
+	}
+	return ""
 }
 
 // DNSEntry is what a proxy's agent answers for one name.

@@ -10,6 +10,7 @@ import (
 	core "k8s.io/api/core/v1"
 	"k8s.io/client-go/util/workqueue"
 
+	"fairlead/pkg/identity"
 	"fairlead/pkg/identity/keypair"
 	"fairlead/pkg/model"
 	"fairlead/pkg/object"
@@ -128,6 +129,9 @@ func checkSecret(change source.Change) *store.Secret {
 	}
 	if !exists {
 		return unusableSecret("it does not exist")
+	}
+	if identity.IsAuthoritySecret(secret.Name) {
+		return unusableSecret("a Secret of this name holds the mesh's signing key, which no proxy is given")
 	}
 	pair, keyErr := keypair.Parse(secret.Data)
 	trust, trustErr := keypair.ParseTrust(secret.Data)

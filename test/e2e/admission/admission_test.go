@@ -50,7 +50,7 @@ const surroundings = `
 
 // gatewayPod entitles the gateway to its Secrets.
 const gatewayPod = `
-{apiVersion: v1, kind: Pod, metadata: {name: door, namespace: plum, labels: {app: door}}, status: {podIP: 10.240.9.9}}
+{apiVersion: v1, kind: Pod, metadata: {name: door, namespace: plum, labels: {app: door, istio: door}}, status: {podIP: 10.240.9.9}}
 ---
 `
 
@@ -60,7 +60,7 @@ func TestEnvoyAcceptsWhateverIsAdmitted(t *testing.T) {
 	for seed := *firstSeed; seed < *firstSeed+*meshes; seed++ {
 		t.Run(fmt.Sprint("seed ", seed), func(t *testing.T) {
 			config, state := t.TempDir(), t.TempDir()
-			mesh := randomMesh(t, seed)
+			mesh, files := randomMesh(t, seed)
 			rig.Check(t, os.WriteFile(filepath.Join(config, "mesh.yaml"), mesh, 0o600))
 			rig.Check(t, os.WriteFile(filepath.Join(t.ArtifactDir(), "mesh.yaml"), mesh, 0o600))
 			health := rig.FreeAddress(t)
@@ -76,6 +76,9 @@ func TestEnvoyAcceptsWhateverIsAdmitted(t *testing.T) {
 				{"--namespace", "fig", "--label", "app=pay", "--ip", rig.HostIP},
 				{"--namespace", "plum-1", "--interception", "none", "--protocol", "sotw", "--ip", rig.HostIP},
 			} {
+				if proxy[1] != "fig" { // That one has none of the files that the objects name.
+					proxy = append(proxy, "--tls-file", files)
+				}
 				expectAccepted(t, state, proxy)
 			}
 		})
@@ -83,7 +86,7 @@ func TestEnvoyAcceptsWhateverIsAdmitted(t *testing.T) {
 }
 
 // randomMesh evolves several families of objects. Each starts with names of its own, and drifts into the first one's.
-func randomMesh(t *testing.T, seed uint64) []byte {
+func randomMesh(t *testing.T, seed uint64) (manifest []byte, files string) {
 	certificate, key := newKeyPair(t)
 	var mesh bytes.Buffer
 	mesh.WriteString(gatewayPod)
@@ -93,10 +96,10 @@ func randomMesh(t *testing.T, seed uint64) []byte {
 		rig.Check(t, os.WriteFile(file, data, 0o600))
 		return file
 	}
-	certificateFile := write(certificate)
+	certificateFile, keyFile := write(certificate), write(key)
 	m := mutator{rand.New(rand.NewPCG(seed, 0)), map[string]string{
 		"serverCertificate": certificateFile, "clientCertificate": certificateFile, "caCertificates": certificateFile,
-		"privateKey": write(key), "caCrl": "",
+		"privateKey": keyFile, "caCrl": "",
 	}}
 	for family := range families {
 		suffix := strings.TrimPrefix(strconv.Itoa(-family), "0")
@@ -111,7 +114,7 @@ func randomMesh(t *testing.T, seed uint64) []byte {
 			mesh.WriteString("---\n")
 		}
 	}
-	return mesh.Bytes()
+	return mesh.Bytes(), certificateFile + "," + keyFile
 }
 
 func expectAccepted(t *testing.T, state string, flags []string) {

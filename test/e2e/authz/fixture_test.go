@@ -133,7 +133,13 @@ func newWorld(t *testing.T) *world {
 	return w
 }
 
+// rootsFile is a file that every Envoy says it has.
+func (w *world) rootsFile() string { return filepath.Join(w.StateDir, "key-server-roots.pem") }
+
 func (w *world) bootstrap(t *testing.T, client, app, ip string, more ...string) string {
+	if client == "envoy" {
+		more = append(more, "--tls-file", w.rootsFile())
+	}
 	return w.SecureBootstrap(t, client, append(more, "--namespace", "shop", "--name", app, "--service-account", app, "--label", "app="+app, "--ip", ip)...)
 }
 

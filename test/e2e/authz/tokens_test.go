@@ -14,7 +14,6 @@ import (
 	"net/http"
 	"net/http/httptest"
 	"os"
-	"path/filepath"
 	"strings"
 	"testing"
 
@@ -194,7 +193,7 @@ func (w *world) testRemoteKeys(t *testing.T) {
 	silent, err := net.Listen("tcp", rig.FreshIP()+":0")
 	rig.Check(t, err)
 	defer silent.Close()
-	roots := filepath.Join(t.TempDir(), "roots.pem")
+	roots := w.rootsFile()
 	rig.Check(t, os.WriteFile(roots, pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: secure.Certificate().Raw}), 0o600))
 	address := secure.Listener.Addr().String()
 	_, port, _ := net.SplitHostPort(address)

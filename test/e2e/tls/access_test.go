@@ -122,6 +122,19 @@ func (e edge) testEntitlement(t *testing.T) {
 		}
 	}
 
+	// Neither the signing key nor, to a workload that is not marked as a shared gateway, a Secret for another namespace.
+	e.Put(t, "overreach", documents(
+		gateway("second", simple("ca.test", "cacerts")), own.secret("shop", "cacerts"),
+		strings.Replace(gateway("foreign", simple("b.test", "unused")), "namespace: shop", "namespace: plum", 1)))
+	rig.Eventually(t, func() error {
+		return errors.Join(e.Reported("shop/second", "signing key"), e.Reported("plum/foreign", "label"), e.closed("ca.test"), e.closed("b.test"))
+	})
+	e.Put(t, "gateway", strings.Replace(e.gateway.manifest("istio"), "labels: {", "labels: {istio: shared, ", 1))
+	rig.Eventually(t, func() error {
+		_, served, _ := callTLS(e.gateway.IP+":443", &tls.Config{ServerName: "b.test", InsecureSkipVerify: true})
+		return equal("a certificate for b.test", served != nil, true)
+	})
+
 	// With its Pod gone, the gateway has only its own word for its labels.
 	claimant, err := entitled.open(t, &discoveryv3.DeltaDiscoveryRequest{
 		Node: node(true, "shop", "gateway").Proto(adsclient.Delta), TypeUrl: xds.Secret.URL(), ResourceNamesSubscribe: []string{"kubernetes://used"},

@@ -195,7 +195,7 @@ func TestKubernetes(t *testing.T) {
 	})
 
 	t.Run("a Secret that may not be read is reported", func(t *testing.T) {
-		cluster.MustApply(t, strings.ReplaceAll(e.gateway.manifest("istio"), "shop", "plum"))
+		cluster.MustApply(t, strings.NewReplacer("shop", "plum", "labels: {", "labels: {istio: shared, ").Replace(e.gateway.manifest("istio")))
 		rig.Eventually(t, func() error {
 			foreign := adsclient.Run(t, e.SecureXDS, adsclient.Options{
 				Node: adsclient.Node{Gateway: true, Name: "gateway", Namespace: "plum"}, TLS: trusting(t, mounted), Token: token("plum"),

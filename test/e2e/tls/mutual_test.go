@@ -26,14 +26,17 @@ type pair struct {
 	*site.Site
 	web, cart *workload
 	backend   *rig.Backend
+	// files is the folder of the certificates that web's sidecar says it has.
+	files string
 }
 
 func newPair(t *testing.T, s *site.Site) pair {
-	p := pair{Site: s, web: newWorkload(t, "web"), cart: newWorkload(t, "cart")}
+	p := pair{Site: s, web: newWorkload(t, "web"), cart: newWorkload(t, "cart"), files: t.TempDir()}
 	p.backend = p.cart.serve(t, 8080, rig.ServeHTTP)
 	s.Put(t, "pair", documents(p.web.manifest("istio"), p.cart.manifest("istio"), service("cart", cartIP, cartPorts, p.cart)))
 	p.cart.runSidecar(t, s.SecureBootstrap(t, "envoy", p.cart.flags()...))
-	p.web.runSidecar(t, s.SecureBootstrap(t, "envoy", p.web.flags()...))
+	p.web.runSidecar(t, s.SecureBootstrap(t, "envoy", append(p.web.flags(),
+		"--tls-file", strings.ReplaceAll("DIR/root,DIR/other,DIR/chain,DIR/key", "DIR", p.files))...))
 	p.web.awaitHost(t, "cart.shop")
 	return p
 }
@@ -173,7 +176,7 @@ func (p pair) testOwnTLS(t *testing.T) {
 }
 
 func (p pair) testOrigination(t *testing.T) {
-	root, dir := newCertificate(t, nil, "root"), t.TempDir()
+	root, dir := newCertificate(t, nil, "root"), p.files
 	client := newCertificate(t, root, "client.test")
 	for name, text := range map[string]string{
 		"root": root.chainPEM, "other": newCertificate(t, nil, "other").chainPEM, "chain": client.chainPEM, "key": client.keyPEM,
@@ -195,8 +198,9 @@ func (p pair) testOrigination(t *testing.T) {
 		{"api.test", 443, "mode: SIMPLE, caCertificates: DIR/root", ""},
 		{"mutual.test", 444, "mode: MUTUAL, sni: api.test, caCertificates: DIR/root, clientCertificate: DIR/chain, privateKey: DIR/key", ""},
 		{"unchecked.test", 443, "mode: SIMPLE, insecureSkipVerify: true", ""},
-		{"misnamed.test", 443, "mode: SIMPLE, caCertificates: DIR/root", "fail_verify_san"},
-		{"untrusted.test", 443, "mode: SIMPLE, sni: api.test, caCertificates: DIR/other", "fail_verify_error"},
+		{"misnamed.test", 443, "mode: SIMPLE, caCertificates: DIR/root", "ssl.fail_verify_san"},
+		{"untrusted.test", 443, "mode: SIMPLE, sni: api.test, caCertificates: DIR/other", "ssl.fail_verify_error"},
+		{"unlisted.test", 443, "mode: SIMPLE, sni: api.test, caCertificates: DIR/absent", "upstream_cx_none_healthy"},
 	}
 	var manifests []string
 	for _, c := range cases {
@@ -220,9 +224,10 @@ spec: {host: %[1]s, trafficPolicy: {tls: {%[4]s}}}
 			if c.failure == "" {
 				return err
 			}
-			return equal("refusal of "+c.host, err != nil && count(t, p.web.envoy, c.host+`\.ssl\.`+c.failure) > 0, true)
+			return equal("refusal of "+c.host, err != nil && count(t, p.web.envoy, c.host+`\.`+c.failure) > 0, true)
 		})
 	}
+	rig.Check(t, p.Reported("unlisted.test", "--tls-file"))
 }
 
 // callTLS sends an HTTPS request for the configuration's server name to an address, and also returns the server's certificate.

@@ -47,6 +47,7 @@ func testNoInterception(t *testing.T, m *mesh) {
   ingress:
   - {port: {name: http, number: 8000, protocol: HTTP}, defaultEndpoint: "127.0.0.1:8001"}
   - {port: {name: tcp, number: 8002, protocol: TCP}, defaultEndpoint: "127.0.0.1:8003"}
+  - {port: {name: own-tls, number: 8004, protocol: TLS}, defaultEndpoint: "127.0.0.1:8003", tls: {mode: SIMPLE, serverCertificate: /c, privateKey: /k}}
   egress:
   - {port: {name: tcp, number: 9000, protocol: TCP}, bind: 127.0.0.2, hosts: [fig/store.fig.svc.cluster.local]}
   - hosts: [./*]`))
@@ -62,7 +63,7 @@ func testNoInterception(t *testing.T, m *mesh) {
 		)
 		m.gateway.expect(t,
 			probe{address: p.pod.IP + ":8000", want: p.name}, probe{address: p.pod.IP + ":8002", tcp: true, want: p.name},
-			probe{address: p.pod.IP + ":80", host: "basket", want: closed},
+			probe{address: p.pod.IP + ":80", host: "basket", want: closed}, probe{address: p.pod.IP + ":8004", tcp: true, want: closed},
 		)
 	}
 }
