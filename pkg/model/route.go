@@ -22,6 +22,7 @@ type Route struct {
 	Headers  HeaderEdits
 	Fault    Fault
 	CORS     Optional[CORS]
+	Guard    Guard
 }
 
 // Comparison is a way to match text.
@@ -35,6 +36,8 @@ const (
 	Prefix
 	// Regex is an RE2 expression that must match the whole value.
 	Regex
+	// Segments matches a path and those below it. Its text does not end in a slash.
+	Segments
 )
 
 // TextMatch matches a string.
@@ -67,12 +70,14 @@ func (m Match) TakesAll() bool {
 // Forward sends a request to a backend.
 type Forward struct {
 	Backends List[Backend]
-	// Timeout is zero for none.
-	Timeout time.Duration
+	// Timeout bounds the whole exchange, and IdleTimeout a pause in it. Each is zero for none.
+	Timeout, IdleTimeout time.Duration
 	Retry   Retry
 	Rewrite Rewrite
 	Hash    List[HashKey]
 	Mirrors List[Mirror]
+	// Session, if it has a name, is a cookie that keeps a client on its endpoint for as long as that exists.
+	Session Cookie
 }
 
 // Backend is a cluster and its share of the traffic.
@@ -91,6 +96,8 @@ type Retry struct {
 	PerTryTimeout, Backoff time.Duration
 	// OtherHosts and OtherLocalities avoid where the earlier attempts went.
 	OtherHosts, OtherLocalities bool
+	// IdempotentOnly leaves out the methods that may do their work twice.
+	IdempotentOnly bool
 }
 
 // Rewrite changes a request on its way to the backend.
@@ -128,7 +135,7 @@ type HeaderEdits struct {
 	Request, Response HeaderEdit
 }
 
-// HeaderEdit changes one set of headers.
+// HeaderEdit changes one set of headers. Values may hold Envoy's %VARIABLES%, so a plain percent sign is doubled.
 type HeaderEdit struct {
 	Set, Add List[Pair]
 	Remove   List[string]

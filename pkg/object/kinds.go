@@ -7,6 +7,7 @@ import (
 	admission "k8s.io/api/admissionregistration/v1"
 	core "k8s.io/api/core/v1"
 	discovery "k8s.io/api/discovery/v1"
+	kubenetworking "k8s.io/api/networking/v1"
 	meta "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
@@ -58,6 +59,9 @@ var (
 	Namespace     = clusterScoped(builtIn[core.Namespace]("", "Namespace", "namespaces"))
 	Node          = clusterScoped(builtIn[core.Node]("", "Node", "nodes"))
 
+	Ingress      = builtIn[kubenetworking.Ingress](kubenetworking.GroupName, "Ingress", "ingresses")
+	IngressClass = clusterScoped(builtIn[kubenetworking.IngressClass](kubenetworking.GroupName, "IngressClass", "ingressclasses"))
+
 	ValidatingWebhookConfiguration = clusterScoped(builtIn[admission.ValidatingWebhookConfiguration](
 		admission.GroupName, "ValidatingWebhookConfiguration", "validatingwebhookconfigurations"))
 
@@ -76,7 +80,7 @@ var (
 
 // Kinds lists every kind above.
 var Kinds = []*Kind{
-	Service, Pod, ConfigMap, Secret, EndpointSlice, Namespace, Node, ValidatingWebhookConfiguration,
+	Service, Pod, ConfigMap, Secret, EndpointSlice, Namespace, Node, Ingress, IngressClass, ValidatingWebhookConfiguration,
 	VirtualService, DestinationRule, Gateway, Sidecar, ServiceEntry, WorkloadEntry, WorkloadGroup,
 	PeerAuthentication, RequestAuthentication, AuthorizationPolicy,
 }
