@@ -88,6 +88,9 @@ func (d Dialect) connectionManager(l *model.Listener, c model.Chain) *hcmv3.Http
 	if handler := c.HTTP.Value; handler.Table != "" {
 		manager.RouteSpecifier = routesFromADS(handler.Table)
 		manager.HttpFilters = append(manager.HttpFilters, httpFilter(faultFilter, &faultv3.HTTPFault{}), httpFilter(corsFilter, &corsv3.Cors{}))
+		if l.Direction == model.Edge {
+			manager.HttpFilters = append(manager.HttpFilters, edgeFilters()...)
+		}
 	} else {
 		table := d.TableHosts(model.ListOf(handler.Inline))
 		// Envoy would otherwise refuse the whole listener while a cluster of an inline table is still warming.

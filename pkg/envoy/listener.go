@@ -50,11 +50,13 @@ func (d Dialect) Listener(l model.Listener) *listenerv3.Listener {
 	}
 	// Without the inspector, rules see no server name, not even on a chain that terminates TLS.
 	policedNames := l.Direction == model.Edge && l.Access.Tests(model.ServerName)
-	addInspector(listener, &l, listenerFilter("tls_inspector", &tlsinspectorv3.TlsInspector{}), func(m model.ChainMatch) bool {
-		return m.ServerName != "" || openings[m.Opening].transport == "tls" || policedNames
+	addInspector(listener, &l, listenerFilter("tls_inspector", &tlsinspectorv3.TlsInspector{}), func(c model.Chain) bool {
+		// Were it added only with a gateway's first server name, that would drain the whole listener.
+		terminatesAtEdge := l.Direction == model.Edge && c.TLS.Mode != model.Plaintext
+		return c.Match.ServerName != "" || openings[c.Match.Opening].transport == "tls" || policedNames || terminatesAtEdge
 	})
-	addInspector(listener, &l, listenerFilter("http_inspector", &httpinspectorv3.HttpInspector{}), func(m model.ChainMatch) bool {
-		return m.Opening == model.PlainHTTPOpening
+	addInspector(listener, &l, listenerFilter("http_inspector", &httpinspectorv3.HttpInspector{}), func(c model.Chain) bool {
+		return c.Match.Opening == model.PlainHTTPOpening
 	})
 	if l.Direction != model.Edge {
 		// A workload may open a connection long before it writes. At the edge, Envoy's timeout guards against strangers.
@@ -101,10 +103,10 @@ func listenerFilter(name string, config proto.Message) *listenerv3.ListenerFilte
 
 // addInspector turns an inspector on for just the ports whose chains need it. It waits for the client's
 // first bytes, which would hang a protocol in which the server speaks first.
-func addInspector(listener *listenerv3.Listener, l *model.Listener, inspector *listenerv3.ListenerFilter, needs func(model.ChainMatch) bool) {
+func addInspector(listener *listenerv3.Listener, l *model.Listener, inspector *listenerv3.ListenerFilter, needs func(model.Chain) bool) {
 	needed := map[uint32]bool{}
 	for _, chain := range l.Chains.Items() {
-		needed[chain.Match.Port] = needed[chain.Match.Port] || needs(chain.Match)
+		needed[chain.Match.Port] = needed[chain.Match.Port] || needs(chain)
 	}
 	var exceptions []*listenerv3.ListenerFilterChainMatchPredicate
 	for _, port := range slices.Sorted(maps.Keys(needed)) {

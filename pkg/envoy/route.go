@@ -48,6 +48,8 @@ func routeMatch(m model.Match) *routev3.RouteMatch {
 		match.PathSpecifier = &routev3.RouteMatch_Prefix{Prefix: m.Path.Text}
 	case model.Exact:
 		match.PathSpecifier = &routev3.RouteMatch_Path{Path: m.Path.Text}
+	case model.Segments:
+		match.PathSpecifier = &routev3.RouteMatch_PathSeparatedPrefix{PathSeparatedPrefix: m.Path.Text}
 	case model.Regex:
 		match.PathSpecifier = &routev3.RouteMatch_SafeRegex{SafeRegex: &matcherv3.RegexMatcher{Regex: m.Path.Text}}
 	}
@@ -81,6 +83,7 @@ func queryMatcher(m model.FieldMatch) *routev3.QueryParameterMatcher {
 func (d Dialect) forward(f model.Forward, hostHeader string) *routev3.RouteAction {
 	action := &routev3.RouteAction{
 		Timeout:               durationpb.New(f.Timeout), // Left unset, it would be 15 seconds.
+		IdleTimeout:           durationIfSet(f.IdleTimeout),
 		RetryPolicy:           retryPolicy(f.Retry),
 		HashPolicy:            convertAll(f.Hash, hashPolicy),
 		RequestMirrorPolicies: convertAll(f.Mirrors, mirrorPolicy),
@@ -157,6 +160,10 @@ func retryPolicy(r model.Retry) *routev3.RetryPolicy {
 	}
 	if r.Backoff > 0 {
 		policy.RetryBackOff = &routev3.RetryPolicy_RetryBackOff{BaseInterval: durationpb.New(r.Backoff)}
+	}
+	if r.IdempotentOnly {
+		methods := model.FieldMatch{Name: ":method", TextMatch: model.TextMatch{By: model.Regex, Text: "POST|PATCH|LOCK"}, Invert: true}
+		policy.RetriableRequestHeaders = []*routev3.HeaderMatcher{headerMatcher(methods)}
 	}
 	if r.OtherHosts {
 		policy.HostSelectionRetryMaxAttempts = 5

@@ -28,6 +28,10 @@ func (d Dialect) routeFilters(r model.Route) map[string]*anypb.Any {
 	if r.CORS.Set && !d.GRPC {
 		filters[corsFilter] = pack(corsPolicy(r.CORS.Value))
 	}
+	addGuard(filters, r.Guard)
+	if cookie := r.Forward.Value.Session; cookie.Name != "" {
+		filters[sessionFilter] = pack(session(cookie))
+	}
 	return filters
 }
 

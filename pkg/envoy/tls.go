@@ -125,9 +125,10 @@ func (d Dialect) useMaterial(context *tlsv3.CommonTlsContext, m model.Material, 
 	if m.RevocationsFile != "" {
 		validation.Crl = fromFile(m.RevocationsFile)
 	}
-	switch {
-	case m.Secret != "":
-		validateWith(context, userSecret(model.TrustSecretName(m.Secret)), validation)
+	validation.MaxVerifyDepth = uint32IfSet(m.MaxChain)
+	switch secret := cmp.Or(m.TrustSecret, m.Secret); {
+	case secret != "":
+		validateWith(context, userSecret(model.TrustSecretName(secret)), validation)
 	case viaAgent:
 		validateWith(context, d.proxySecret("file-root:"+cmp.Or(m.RootsFile, "system")), validation)
 	default:

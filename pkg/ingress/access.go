@@ -28,10 +28,10 @@ type access struct {
 
 // restrictions keep some clients out altogether.
 type restrictions struct {
-	sources                model.Sources
-	passwordSecret, realm  string
-	check                  authService
-	clients                clientAuth
+	sources               model.Sources
+	passwordSecret, realm string
+	check                 authService
+	clients               clientAuth
 }
 
 // authService is the URL that is asked about each request. It is zero for none.

@@ -149,7 +149,7 @@ func (b *builder) backendTLS(m member, base model.Cluster) (model.ClientTLS, err
 		return tls, err
 	}
 	// The Secret may hold only roots. Until it is read, the cluster waits for a certificate.
-	if secret == nil || secret.KeyFault == "" || !m.tls.verify {
+	if secret == nil || secret.Key != "" || !m.tls.verify {
 		if tls.Material.Secret, err = b.useCertificate(m, m.tls.secret); err != nil {
 			return tls, err
 		}
@@ -163,7 +163,9 @@ func (b *builder) backendTLS(m member, base model.Cluster) (model.ClientTLS, err
 }
 
 // decidesTLS reports whether a DestinationRule has chosen the cluster's TLS, which no annotation may weaken.
-func decidesTLS(c model.Cluster) bool { return c.TLS.Mode == model.MeshTLS || c.TLS.Mode == model.OwnTLS }
+func decidesTLS(c model.Cluster) bool {
+	return c.TLS.Mode == model.MeshTLS || c.TLS.Mode == model.OwnTLS
+}
 
 // unverifiedTLS is nginx's default.
 func unverifiedTLS(serverName string) model.ClientTLS {

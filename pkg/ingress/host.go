@@ -3,7 +3,6 @@ package ingress
 import (
 	"fmt"
 	"maps"
-	"net/http"
 	"slices"
 
 	"fairlead/pkg/incremental"
@@ -58,10 +57,10 @@ type builder struct {
 }
 
 // Host converts one of [Converter.Hosts]. It reads the Ingresses that name the host, and few others.
-func (c *Converter) Host(r incremental.Reader, g Gateway, backends Backends, host model.Host) model.Edge {
+func (c *Converter) Host(r incremental.Reader, g Gateway, backends Backends, host model.Host) model.Frontage {
 	b := &builder{Converter: c, r: r, gateway: g, backends: backends, clusters: map[string]model.Cluster{}, secrets: map[string]model.Secret{}}
 	b.convert(host)
-	return model.Edge{
+	return model.Frontage{
 		Chains: model.ListOf(b.chains...), Hosts: model.ListOf(b.hosts...),
 		Clusters: byName(b.clusters), Secrets: byName(b.secrets), Loading: b.loading,
 	}
@@ -169,9 +168,7 @@ func (b *builder) addChain(port model.EdgePort, host model.Host, chain model.Cha
 	b.chains = append(b.chains, model.EdgeChain{Port: port, Chain: chain})
 }
 
-func misdirected() []model.Route {
-	return []model.Route{answer(model.Route{Name: "misdirected"}, http.StatusMisdirectedRequest)}
-}
+func misdirected() []model.Route { return []model.Route{model.Misdirected()} }
 
 // passthroughChain sends a host's connections to the backend of its shortest path.
 func (b *builder) passthroughChain(s *site) model.Chain {

@@ -21,8 +21,8 @@ type pathSettings struct {
 
 var (
 	// targetForm is a path in printable ASCII, with captures but with no other variable and no query.
-	targetForm = regexp.MustCompile(`^(/|\$[1-9])(\$[1-9]|[^$?#\\[:^graph:]])*$`)
-	capture    = regexp.MustCompile(`\$[1-9]`)
+	targetForm   = regexp.MustCompile(`^(/|\$[1-9])(\$[1-9]|[^$?#\\[:^graph:]])*$`)
+	capture      = regexp.MustCompile(`\$[1-9]`)
 	literalStart = regexp.MustCompile(`^[\w/~-]{0,200}`)
 	// plainPath can stand in the attribute of a cookie.
 	plainPath = regexp.MustCompile(`^/[\w/.~-]*$`)

@@ -9,10 +9,10 @@ import (
 
 // redirects holds the annotations that send clients elsewhere.
 type redirects struct {
-	sslRedirect                  model.Optional[bool]
-	forceSSL, redirectTwin       bool
-	appRoot, redirect            string
-	redirectStatus               uint32
+	sslRedirect            model.Optional[bool]
+	forceSSL, redirectTwin bool
+	appRoot, redirect      string
+	redirectStatus         uint32
 }
 
 func (r *reader) redirects() redirects {

@@ -104,9 +104,12 @@ func (b *builder) useCertificate(m member, name string) (string, error) {
 	secret, err := b.secret(m, name)
 	switch {
 	case secret == nil:
-	case secret.KeyFault != "":
+	case secret.Key == "":
 		err = fmt.Errorf("%s: %s", object.Secret.Ref(m.Namespace, name), secret.KeyFault)
 	default:
+		if secret.KeyFault != "" {
+			b.warn(b.r, m.Ref, "", "the last good certificate of %s is served: %s", object.Secret.Ref(m.Namespace, name), secret.KeyFault)
+		}
 		b.secrets[model.SecretName(qualified)] = model.Secret{Name: model.SecretName(qualified), Chain: secret.Chain, Key: secret.Key}
 	}
 	return qualified, err

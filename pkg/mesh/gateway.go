@@ -9,43 +9,55 @@ import (
 	"fairlead/pkg/store"
 )
 
-// Gateway is the configuration of a gateway. It has only the clusters that its routes name.
-type Gateway struct {
-	Listeners model.List[model.Listener]
-	// Tables holds the virtual hosts of each route table, of which there is at least one.
-	Tables   model.List[model.List[model.VirtualHost]]
-	Clusters model.List[model.Cluster]
-	Secrets  model.List[model.Secret]
-	// Loading says that a Secret which the listeners use has not been read yet.
-	Loading bool
-}
-
-// Gateway returns the configuration of the viewer's gateways.
-func (m *Mesh) Gateway(v *Viewer, workload GatewayWorkload) Gateway {
+// Gateway returns what Gateways ask of the viewer's gateways. It has only the clusters that its routes name,
+// and those that the workload's policies need.
+func (m *Mesh) Gateway(v *Viewer, workload GatewayWorkload) model.Frontage {
 	// Policies are put on afterwards, so that an edit to one does not have the routes gathered again.
 	own := workload.guard
 	workload.guard = guard{}
-	return m.protect(v.Reader, m.gateways.Get(v, workload), own)
+	edge := m.gateways.Get(v, workload)
+	if !own.clusters.Empty() {
+		edge.Clusters = model.ListOf(slices.Concat(edge.Clusters.Items(), own.clusters.Items())...)
+	}
+	return edge
+}
+
+// GatewayListener returns the listener for the chains on a port, whichever API asked for them.
+// The workload's policies guard them all.
+func (m *Mesh) GatewayListener(v *Viewer, workload GatewayWorkload, port model.EdgePort, chains []model.Chain) model.Listener {
+	addresses := wildcardsOf(v.scope.Traits)
+	if port.Address.IsValid() {
+		addresses = model.ListOf(port.Address)
+	}
+	options := m.meshSettings(v.Reader).listeners
+	options.TrustedHops = v.scope.Traits.TrustedHops
+	if slices.ContainsFunc(chains, func(c model.Chain) bool { return !c.Backends.Empty() }) {
+		m.note(v.Reader, workload.guard.ifTCP.Items())
+	}
+	return model.Listener{
+		Name: listenerName(addresses.Items()[0], port.Number), Addresses: addresses, Port: port.Number,
+		Direction: model.Edge, Chains: model.ListOf(chains...), Options: options, Access: workload.guard.access,
+	}
 }
 
 type gatewayBuilder struct {
 	*Mesh
-	v         *Viewer
-	workload  GatewayWorkload
-	listeners []model.Listener
-	tables    []model.List[model.VirtualHost]
-	clusters  map[string]model.Cluster
-	secrets   map[string]model.Secret
-	loading   bool
+	v        *Viewer
+	workload GatewayWorkload
+	chains   []model.EdgeChain
+	hosts    []model.VirtualHost
+	clusters map[string]model.Cluster
+	secrets  map[string]model.Secret
+	loading  bool
 }
 
-func (m *Mesh) buildGateway(v *Viewer, workload GatewayWorkload) Gateway {
+func (m *Mesh) buildGateway(v *Viewer, workload GatewayWorkload) model.Frontage {
 	b := gatewayBuilder{Mesh: m, v: v, workload: workload, clusters: map[string]model.Cluster{}, secrets: map[string]model.Secret{}}
 	for _, port := range m.gatewayPorts(v, workload) {
 		b.addPort(port)
 	}
-	return Gateway{
-		Listeners: model.ListOf(b.listeners...), Tables: model.ListOf(b.tables...),
+	return model.Frontage{
+		Chains: model.ListOf(b.chains...), Hosts: model.ListOf(b.hosts...),
 		Clusters: byName(b.clusters), Secrets: byName(b.secrets), Loading: b.loading,
 	}
 }
@@ -64,19 +76,9 @@ func (b *gatewayBuilder) addPort(port *gatewayPort) {
 	default:
 		chains = b.tlsChains(port)
 	}
-	if len(chains) == 0 {
-		return
+	for _, chain := range chains {
+		b.chains = append(b.chains, model.EdgeChain{Port: port.EdgePort, Chain: chain})
 	}
-	addresses := wildcardsOf(b.v.scope.Traits)
-	if port.bind.IsValid() {
-		addresses = model.ListOf(port.bind)
-	}
-	options := b.meshSettings(b.v.Reader).listeners
-	options.TrustedHops = b.v.scope.Traits.TrustedHops
-	b.listeners = append(b.listeners, model.Listener{
-		Name: listenerName(addresses.Items()[0], port.number), Addresses: addresses, Port: port.number,
-		Direction: model.Edge, Chains: model.ListOf(chains...), Options: options,
-	})
 }
 
 // tlsChains gives each server name on a port to one chain. HTTPS servers with equal TLS share a route table,
@@ -101,7 +103,7 @@ func (b *gatewayBuilder) tlsChains(port *gatewayPort) (chains []model.Chain) {
 			claims[chain.Match], chains = claim{chain, s.gateway.Ref}, append(chains, chain)
 		} else if first.chain != chain {
 			b.warn(b.v.Reader, s.gateway.Ref, s.path+".hosts", "%s on port %d is already served otherwise by %s",
-				cmp.Or(chain.Match.ServerName, "*"), port.number, first.by)
+				cmp.Or(chain.Match.ServerName, "*"), port.Number, first.by)
 		}
 	}
 	for i, s := range port.servers {
@@ -226,7 +228,7 @@ func (b *gatewayBuilder) addTable(table string, servers []server) model.Optional
 		parts      []model.List[model.Route]
 		requireTLS bool
 	}
-	byHost := map[model.Host]merged{"*": {}} // Envoy waits for a table's first host, so there always is one.
+	byHost := map[model.Host]merged{}
 	for _, s := range servers {
 		redirects := s.traffic == plainHTTP && s.GetTls().GetHttpsRedirect()
 		b.eachBinding(s, func(_ *store.VirtualService, hosts []model.Host, bound boundRoutes) {
@@ -236,34 +238,24 @@ func (b *gatewayBuilder) addTable(table string, servers []server) model.Optional
 				}
 			}
 		})
-		if redirects {
+		if redirects || s.traffic == terminatedHTTP {
 			for _, host := range s.hostsFor("*") {
-				byHost[host] = merged{byHost[host].parts, true}
+				byHost[host] = merged{byHost[host].parts, redirects}
 			}
 		}
 	}
-	b.tables = append(b.tables, model.MapList(slices.Sorted(maps.Keys(byHost)), func(host model.Host) model.VirtualHost {
-		return model.VirtualHost{
+	if _, served := byHost["*"]; !served {
+		// Envoy waits for a table's first host, so there always is one. Over TLS it gets the requests that a browser
+		// sends on the connection of another host with the same certificate, and 421 makes it open a new one.
+		if byHost["*"] = (merged{}); servers[0].traffic == terminatedHTTP {
+			byHost["*"] = merged{parts: []model.List[model.Route]{model.ListOf(model.Misdirected())}}
+		}
+	}
+	for _, host := range slices.Sorted(maps.Keys(byHost)) {
+		b.hosts = append(b.hosts, model.VirtualHost{
 			Table: table, Name: hostPort(host, servers[0].GetPort().GetNumber()), Domains: model.ListOf(domainOf(host)),
-			Routes: mergeRoutes(byHost[host].parts), RequireTLS: byHost[host].requireTLS,
-		}
-	}))
+			Routes: model.MergeRoutes(byHost[host].parts...), RequireTLS: byHost[host].requireTLS,
+		})
+	}
 	return model.Some(model.HTTPHandler{Table: table})
-}
-
-func mergeRoutes(parts []model.List[model.Route]) model.List[model.Route] {
-	if len(parts) == 1 {
-		return parts[0]
-	}
-	var specific, catchAll []model.Route
-	for _, part := range parts {
-		for _, route := range part.Items() {
-			if !route.Match.TakesAll() {
-				specific = append(specific, route)
-			} else if catchAll == nil {
-				catchAll = append(catchAll, route)
-			}
-		}
-	}
-	return model.ListOf(append(specific, catchAll...)...)
 }

@@ -1,7 +1,6 @@
 package mesh
 
 import (
-	"cmp"
 	"fmt"
 	"net/netip"
 	"slices"
@@ -32,8 +31,11 @@ func (m *Mesh) gatewayWorkload(r incremental.Reader, proxy model.Proxy, workload
 	return g
 }
 
-// listenPort returns the port on which the workload receives what its Service takes on a Gateway's port.
-func (g GatewayWorkload) listenPort(port uint32) uint32 {
+// Identity returns the workload's namespace, and its service account if it has proved that.
+func (g GatewayWorkload) Identity() (namespace, account string) { return g.namespace, g.account }
+
+// ListenPort returns the port on which the workload receives what its Service takes on a Gateway's port.
+func (g GatewayWorkload) ListenPort(port uint32) uint32 {
 	for _, target := range g.targets.Items() {
 		if target.ServicePort == port {
 			return target.Port
@@ -102,25 +104,24 @@ func (s server) hostsFor(namespace string) (hosts []model.Host) {
 
 // gatewayPort is an address on which a gateway listens, with the servers that share it, oldest first.
 type gatewayPort struct {
-	bind    netip.Addr
-	number  uint32
+	model.EdgePort
 	servers []server
 }
 
 // gatewayPorts gathers the servers of the Gateways that select the viewer, and drops those that conflict.
 func (m *Mesh) gatewayPorts(v *Viewer, workload GatewayWorkload) (ports []*gatewayPort) {
-	byAddress := map[netip.AddrPort]*gatewayPort{}
+	byAddress := map[model.EdgePort]*gatewayPort{}
 	for _, gateway := range m.index.gateways.Get(v.Reader, struct{}{}) {
 		if !v.has(gateway.Spec.GetSelector()) || !m.discovered.Get(v.Reader, gateway.Namespace) {
 			continue
 		}
 		for i, spec := range gateway.Spec.GetServers() {
 			s := server{Server: spec, gateway: gateway, path: fmt.Sprintf("spec.servers[%d]", i), traffic: trafficOf(spec)}
-			number := workload.listenPort(spec.GetPort().GetNumber())
+			number := workload.ListenPort(spec.GetPort().GetNumber())
 			if gateway.Faulty(s.path) || number == 0 {
 				continue
 			}
-			if number < 1024 && v.scope.Traits.Unprivileged {
+			if !v.scope.Traits.CanBind(number) {
 				m.warn(v.Reader, gateway.Ref, s.path+".port", "some gateways are unprivileged, and cannot listen on port %d", number)
 				continue
 			}
@@ -128,10 +129,10 @@ func (m *Mesh) gatewayPorts(v *Viewer, workload GatewayWorkload) (ports []*gatew
 			if bind.IsUnspecified() {
 				bind = netip.Addr{}
 			}
-			key := netip.AddrPortFrom(bind, uint16(number))
+			key := model.EdgePort{Address: bind, Number: number}
 			port := byAddress[key]
 			if port == nil {
-				port = &gatewayPort{bind: bind, number: number}
+				port = &gatewayPort{EdgePort: key}
 				byAddress[key], ports = port, append(ports, port)
 			} else if first := port.servers[0]; !first.traffic.sharesPortWith(s.traffic) {
 				m.warn(v.Reader, gateway.Ref, s.path+".port", "port %d is already used for %s by %s",
@@ -141,18 +142,18 @@ func (m *Mesh) gatewayPorts(v *Viewer, workload GatewayWorkload) (ports []*gatew
 			port.servers = append(port.servers, s)
 		}
 	}
-	slices.SortFunc(ports, func(a, b *gatewayPort) int { return cmp.Or(cmp.Compare(a.number, b.number), a.bind.Compare(b.bind)) })
+	slices.SortFunc(ports, func(a, b *gatewayPort) int { return a.Compare(b.EdgePort) })
 	return ports
 }
 
 // tableName returns Istio's name for the route table of a server.
 func (p *gatewayPort) tableName(s server) string {
-	name := fmt.Sprintf("http.%d", p.number)
-	if s.traffic == terminatedHTTP {
-		name = fmt.Sprintf("https.%d.%s.%s.%s", s.GetPort().GetNumber(), s.GetPort().GetName(), s.gateway.Name, s.gateway.Namespace)
+	if s.traffic != terminatedHTTP {
+		return p.PlainTable()
 	}
-	if p.bind.IsValid() {
-		name += "." + p.bind.String()
+	name := fmt.Sprintf("https.%d.%s.%s.%s", s.GetPort().GetNumber(), s.GetPort().GetName(), s.gateway.Name, s.gateway.Namespace)
+	if p.Address.IsValid() {
+		name += "." + p.Address.String()
 	}
 	return name
 }

@@ -129,22 +129,6 @@ func (b *guardBuilder) serviceCluster(namespace string, host model.Host, port ui
 	return b.destinations.Get(v, host).service, cluster, exists
 }
 
-// protect puts a guard on a gateway.
-func (m *Mesh) protect(r incremental.Reader, gateway Gateway, g guard) Gateway {
-	if g == (guard{}) {
-		return gateway
-	}
-	gateway.Clusters = model.ListOf(slices.Concat(gateway.Clusters.Items(), g.clusters.Items())...)
-	gateway.Listeners = model.MapList(gateway.Listeners.Items(), func(l model.Listener) model.Listener {
-		if slices.ContainsFunc(l.Chains.Items(), func(c model.Chain) bool { return !c.Backends.Empty() }) {
-			m.note(r, g.ifTCP.Items())
-		}
-		l.Access = g.access
-		return l
-	})
-	return gateway
-}
-
 // auditPolicies finds the problems that one shard of the policies has on any workload.
 func (m *Mesh) auditPolicies(r incremental.Reader, shard uint64) struct{} {
 	for _, policy := range m.index.authorizationPolicies.byShard.Get(r, shard) {

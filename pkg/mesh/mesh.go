@@ -40,7 +40,7 @@ type Mesh struct {
 
 	destinations  *Scoped[model.Host, destination]
 	outbounds     *Scoped[model.Host, Outbound]
-	gateways      *Scoped[GatewayWorkload, Gateway]
+	gateways      *Scoped[GatewayWorkload, model.Frontage]
 	gatewayRoutes *Scoped[binding, boundRoutes]
 }
 

@@ -41,6 +41,7 @@ var honouredSettings = []string{
 	"rootNamespace", "trustDomain", "trustDomainAliases", "enableAutoMtls", "meshMTLS", "outboundTrafficPolicy",
 	"proxyListenPort", "proxyInboundListenPort", "dnsRefreshRate", "connectTimeout", "tcpKeepalive", "h2UpgradePolicy",
 	"defaultHttpRetryPolicy", "protocolDetectionTimeout", "pathNormalization", "discoverySelectors", "defaultConfig",
+	"ingressControllerMode", "ingressClass", "ingressService", "ingressSelector",
 	"accessLogFile", "extensionProviders",
 	"defaultServiceExportTo", "defaultVirtualServiceExportTo", "defaultDestinationRuleExportTo",
 }

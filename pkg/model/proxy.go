@@ -67,6 +67,9 @@ func (t Traits) MissingFile(m Material) string {
 	return ""
 }
 
+// CanBind reports whether the proxy may listen on a port.
+func (t Traits) CanBind(port uint32) bool { return port >= 1024 || !t.Unprivileged }
+
 // DNSEntry is what a proxy's agent answers for one name.
 type DNSEntry struct {
 	Host Host

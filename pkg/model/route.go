@@ -72,10 +72,10 @@ type Forward struct {
 	Backends List[Backend]
 	// Timeout bounds the whole exchange, and IdleTimeout a pause in it. Each is zero for none.
 	Timeout, IdleTimeout time.Duration
-	Retry   Retry
-	Rewrite Rewrite
-	Hash    List[HashKey]
-	Mirrors List[Mirror]
+	Retry                Retry
+	Rewrite              Rewrite
+	Hash                 List[HashKey]
+	Mirrors              List[Mirror]
 	// Session, if it has a name, is a cookie that keeps a client on its endpoint for as long as that exists.
 	Session Cookie
 }

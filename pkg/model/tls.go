@@ -33,6 +33,10 @@ type Material struct {
 	Secret                     string
 	CertificateFile, KeyFile   string
 	RootsFile, RevocationsFile string
+	// TrustSecret has the roots, if Secret does not.
+	TrustSecret string
+	// MaxChain, unless zero, is how many authorities may stand above a peer's certificate, the root included.
+	MaxChain uint32
 }
 
 // ClientTLS is the TLS that a proxy starts.

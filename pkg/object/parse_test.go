@@ -197,7 +197,7 @@ func TestReparseSharesUneditedObjectsAndMovesTheirLines(t *testing.T) {
 func TestOnlyRelatedKindsAreWarnedAbout(t *testing.T) {
 	for head, want := range map[string]bool{
 		"networking.istio.io/v1alpha3 EnvoyFilter": true, "gateway.networking.k8s.io/v1 Gateway": true,
-		"networking.k8s.io/v1 Ingress": true, "apps/v1 Deployment": false, "v1 ServiceAccount": false,
+		"apps/v1 Deployment": false, "v1 ServiceAccount": false,
 		"serving.knative.dev/v1 Service": false, "example.com/v1 AccessList": false,
 	} {
 		apiVersion, kind, _ := strings.Cut(head, " ")

@@ -7,6 +7,7 @@ import (
 	"k8s.io/client-go/rest"
 
 	"fairlead/pkg/identity/rootcert"
+	"fairlead/pkg/ingress/address"
 	"fairlead/pkg/model"
 	"fairlead/pkg/object"
 	"fairlead/pkg/status"
@@ -19,7 +20,7 @@ import (
 const DefaultRevision = "default"
 
 // Controllers lists the names that [Options.Controllers] may use.
-var Controllers = []string{rootcert.Name, status.Name, webhook.Name, workloadentry.Name}
+var Controllers = []string{address.Name, rootcert.Name, status.Name, webhook.Name, workloadentry.Name}
 
 // Options configure a server. Start from [DefaultOptions].
 type Options struct {

@@ -136,6 +136,7 @@ func checkSecret(change source.Change) *store.Secret {
 	pair, keyErr := keypair.Parse(secret.Data)
 	trust, trustErr := keypair.ParseTrust(secret.Data)
 	checked := &store.Secret{Exists: true, Chain: pair.Chain, Key: pair.Key, Roots: trust.Roots, Revocations: trust.CRL}
+	checked.Passwords = string(secret.Data["auth"])
 	if keyErr != nil {
 		checked.KeyFault = keyErr.Error()
 	}

@@ -12,6 +12,8 @@ import (
 
 	"fairlead/pkg/identity"
 	"fairlead/pkg/identity/rootcert"
+	"fairlead/pkg/ingress"
+	"fairlead/pkg/ingress/address"
 	"fairlead/pkg/manager"
 	"fairlead/pkg/mesh"
 	"fairlead/pkg/object"
@@ -39,8 +41,9 @@ type Server struct {
 	authenticator *identity.Authenticator
 	credentials   *credentials
 	// These are nil when their controllers are off.
-	vms    *workloadentry.Controller
-	status *status.Controller
+	vms       *workloadentry.Controller
+	status    *status.Controller
+	addresses *address.Controller
 
 	ports []*port
 	// ready is set once every source has synced and the first model is built.
@@ -63,7 +66,7 @@ func New(options Options) (_ *Server, err error) {
 	s.compiler = snapshot.New(snapshot.Options{
 		Options:    mesh.Options{Domain: options.Domain, Namespace: options.Namespace},
 		MeshConfig: options.meshConfig(),
-		OnProblem:  s.problems.setTranslated, OnSecret: s.secrets.want, Log: options.Log,
+		OnProblem:  s.problems.setTranslated, OnSecret: s.secrets.want, OnIngress: s.claimIngress, Log: options.Log,
 	})
 	s.index = validation.NewIndex(validation.IndexOptions{Domain: options.Domain, RootNamespace: options.Namespace, SecretExists: s.secretExists})
 	s.metrics = newMetrics(s.registry, s.compiler, s.problems, options.Log)
@@ -102,6 +105,11 @@ func (s *Server) addControllers() error {
 		}
 		s.problems.publish = s.status.Set
 	}
+	if enabled[address.Name] {
+		if s.addresses, err = address.Add(s.manager); err != nil {
+			return err
+		}
+	}
 	if enabled[workloadentry.Name] {
 		vms := o.VMs
 		vms.Expired, vms.PodAt, vms.Metrics = s.compiler.SetExpired, s.compiler.PodAt, s.registry
@@ -130,7 +138,7 @@ func (s *Server) inputs() []source.Selection {
 	for _, kind := range []*object.Kind{
 		object.Service, object.EndpointSlice, object.Pod, object.Namespace, object.Node,
 		object.ServiceEntry, object.WorkloadEntry, object.WorkloadGroup,
-		object.VirtualService, object.DestinationRule, object.Gateway, object.Sidecar,
+		object.VirtualService, object.DestinationRule, object.Gateway, object.Sidecar, object.Ingress, object.IngressClass,
 		object.PeerAuthentication, object.RequestAuthentication, object.AuthorizationPolicy,
 	} {
 		selections = append(selections, source.Selection{Kind: kind})
@@ -145,6 +153,12 @@ func (s *Server) apply(changes []source.Change) {
 	s.problems.setChecked(changes)
 	if s.status != nil {
 		s.status.Observe(changes)
+	}
+}
+
+func (s *Server) claimIngress(claim ingress.Claim, present bool) {
+	if s.addresses != nil {
+		s.addresses.Set(claim, present)
 	}
 }
 

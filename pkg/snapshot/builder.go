@@ -3,6 +3,7 @@ package snapshot
 import (
 	"fairlead/pkg/envoy"
 	"fairlead/pkg/incremental"
+	"fairlead/pkg/ingress"
 	"fairlead/pkg/mesh"
 	"fairlead/pkg/model"
 	"fairlead/pkg/xds"
@@ -11,7 +12,8 @@ import (
 // builder holds the memos that lead from a proxy to its snapshot. Each is keyed by the least that it
 // depends on, so proxies share all that they can.
 type builder struct {
-	mesh *mesh.Mesh
+	mesh    *mesh.Mesh
+	ingress *ingress.Converter
 	encoder
 
 	profiles  *incremental.Memo[model.Proxy, mesh.Profile]
@@ -24,7 +26,7 @@ type builder struct {
 	groups    *mesh.Scoped[mesh.Group, part]
 	zones     *mesh.Scoped[mesh.Zone, part]
 
-	gateways  *mesh.Scoped[mesh.GatewayWorkload, gatewayPart]
+	gatewayMemos
 	proxyless *mesh.Scoped[proxylessKey, xds.Snapshot]
 }
 
@@ -35,8 +37,8 @@ type built struct {
 	loading bool
 }
 
-func newBuilder(graph *incremental.Graph, m *mesh.Mesh) *builder {
-	b := &builder{mesh: m, encoder: newEncoder(graph, m)}
+func newBuilder(graph *incremental.Graph, m *mesh.Mesh, ingresses *ingress.Converter) *builder {
+	b := &builder{mesh: m, ingress: ingresses, encoder: newEncoder(graph, m)}
 	b.profiles = incremental.NewMemo(graph, m.ProfileOf)
 	b.snapshots = incremental.NewMemo(graph, b.buildProfile)
 	b.joined = incremental.NewMemo(graph, func(r incremental.Reader, pair [2]xds.Snapshot) *xds.Snapshot { return new(b.union(r, pair[:])) })
@@ -45,7 +47,7 @@ func newBuilder(graph *incremental.Graph, m *mesh.Mesh) *builder {
 	b.outbounds = mesh.NewScoped(graph, b.buildOutbound)
 	b.groups = mesh.NewScoped(graph, b.buildGroup)
 	b.zones = mesh.NewScoped(graph, b.buildZone)
-	b.gateways = mesh.NewScoped(graph, b.buildGateway)
+	b.gatewayMemos = b.newGatewayMemos(graph)
 	b.proxyless = mesh.NewScoped(graph, b.buildProxyless)
 	return b
 }

@@ -1,6 +1,6 @@
 // Package snapshot keeps each connected proxy's encoded configuration current as objects change.
 //
-// It is where the stages meet: objects go into the store and the registry, pkg/mesh makes the model,
+// It is where the stages meet: objects go into the store and the registry, pkg/mesh and pkg/ingress make the model,
 // pkg/envoy makes messages, and these are encoded once into sets that streams share.
 package snapshot
 
@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"fairlead/pkg/incremental"
+	"fairlead/pkg/ingress"
 	"fairlead/pkg/mesh"
 	"fairlead/pkg/model"
 	"fairlead/pkg/registry"
@@ -27,7 +28,9 @@ type Options struct {
 	OnProblem func(problem model.Problem, present bool)
 	// OnSecret is told when a Secret comes to be used, and ceases to be. [Compiler.SetSecret] supplies it.
 	OnSecret func(ref model.Ref, wanted bool)
-	Log      *slog.Logger
+	// OnIngress, if set, is told when an Ingress comes to be ours, and ceases to be.
+	OnIngress func(claim ingress.Claim, present bool)
+	Log       *slog.Logger
 }
 
 // Compiler owns the graph. One lock guards all of it, so each change is seen whole.
@@ -39,6 +42,7 @@ type Compiler struct {
 	store    *store.Store
 	registry *registry.Registry
 	mesh     *mesh.Mesh
+	ingress  *ingress.Converter
 	builder  *builder
 	// cause is when the change that is being settled was received, and nil if it is not an object's.
 	cause *time.Time
@@ -46,14 +50,21 @@ type Compiler struct {
 
 // New makes a compiler that knows no objects.
 func New(options Options) *Compiler {
+	if options.OnIngress == nil {
+		options.OnIngress = func(ingress.Claim, bool) {}
+	}
 	c := &Compiler{options: options}
 	c.store = store.New(&c.graph, options.MeshConfig)
 	c.registry = registry.New(&c.graph, options.Domain)
 	c.mesh = mesh.New(&c.graph, c.store, c.registry, options.Options)
-	c.builder = newBuilder(&c.graph, c.mesh)
-	audit := c.mesh.Audit(&c.graph)
-	incremental.NewWatch(&c.graph, func(r incremental.Reader) bool { audit(r); return true },
-		func(_ bool, failure *incremental.Failure) { c.logFailure("audit", failure) })
+	c.ingress = ingress.New(&c.graph, c.store, c.registry, ingress.Options{
+		Domain: options.Domain, Namespace: options.Namespace, Discovered: c.mesh.Discovered, Problems: c.mesh.Problems,
+	})
+	c.builder = newBuilder(&c.graph, c.mesh, c.ingress)
+	for _, audit := range []func(incremental.Reader){c.mesh.Audit(&c.graph), c.ingress.Audit(&c.graph)} {
+		incremental.NewWatch(&c.graph, func(r incremental.Reader) bool { audit(r); return true },
+			func(_ bool, failure *incremental.Failure) { c.logFailure("audit", failure) })
+	}
 	return c
 }
 
@@ -63,6 +74,7 @@ func (c *Compiler) Apply(changes []source.Change) {
 		for _, change := range changes {
 			c.store.Apply(change)
 			c.registry.Apply(change)
+			c.ingress.Apply(change)
 		}
 	})
 }
@@ -107,6 +119,7 @@ func (c *Compiler) change(cause *time.Time, edit func()) {
 	edit()
 	c.graph.Settle()
 	c.mesh.Problems.Drain(c.options.OnProblem)
+	c.ingress.Claims.Drain(c.options.OnIngress)
 	c.store.Secrets.Wanted.Drain(c.options.OnSecret)
 }
 

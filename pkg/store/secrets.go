@@ -11,6 +11,8 @@ type Secret struct {
 	Exists                         bool
 	Chain, Key, KeyFault           string
 	Roots, Revocations, TrustFault string
+	// Passwords is the htpasswd file under the key "auth", unchecked.
+	Passwords string
 }
 
 // Secrets holds only the Secrets that are being read. Reading one asks for it to be loaded.

@@ -1,6 +1,7 @@
 package validation
 
 import (
+	"errors"
 	"regexp"
 	"regexp/syntax"
 	"strconv"
@@ -40,6 +41,15 @@ func checkRegex(f *field, expression string) {
 	if size := programSize(parsed); size > maxRegexProgram {
 		f.errorf("compiles to about %d instructions, and Envoy's limit is %d: use smaller repeat counts", size, maxRegexProgram)
 	}
+}
+
+// RegexFault returns why Envoy would refuse an expression, or nil.
+func RegexFault(expression string) error {
+	f := &field{report: &report{}}
+	if checkRegex(f, expression); len(f.report.problems) > 0 {
+		return errors.New(f.report.problems[0].Message)
+	}
+	return nil
 }
 
 func isASCII(text string) bool {

@@ -4,12 +4,13 @@ import (
 	"cmp"
 	"fmt"
 	"hash/crc32"
+	"net/http"
 	"net/netip"
 	"strings"
 )
 
-// Edge is what one input API asks of a gateway, or a part of that. The inputs meet in [MergeEdges].
-type Edge struct {
+// Frontage is what one input API asks of a gateway, or a part of that. The inputs meet in [MergeFrontages].
+type Frontage struct {
 	Chains List[EdgeChain]
 	// Hosts have one domain each. Envoy waits for a table's first host, so each table has a "*" in some part.
 	Hosts    List[VirtualHost]
@@ -54,7 +55,7 @@ func (h Host) Shard() int { return int(crc32.ChecksumIEEE([]byte(h)) % EdgeShard
 func (c *EdgeChain) Host() Host { return cmp.Or(c.Match.ServerName, "*") }
 
 // Split deals the chains and virtual hosts out to their shards, and leaves out the rest.
-func (e Edge) Split() (shards [EdgeShards]Edge) {
+func (e Frontage) Split() (shards [EdgeShards]Frontage) {
 	var chains [EdgeShards][]EdgeChain
 	var hosts [EdgeShards][]VirtualHost
 	for _, chain := range e.Chains.Items() {
@@ -66,14 +67,14 @@ func (e Edge) Split() (shards [EdgeShards]Edge) {
 		hosts[shard] = append(hosts[shard], host)
 	}
 	for i := range shards {
-		shards[i] = Edge{Chains: ListOf(chains[i]...), Hosts: ListOf(hosts[i]...)}
+		shards[i] = Frontage{Chains: ListOf(chains[i]...), Hosts: ListOf(hosts[i]...)}
 	}
 	return shards
 }
 
-// MergeEdges joins parts, of which the earlier takes precedence. Clusters and secrets of one name are equal.
+// MergeFrontages joins parts, of which the earlier takes precedence. Clusters and secrets of one name are equal.
 // Overruled is told the position of each part that does not get all that it asks for, and why.
-func MergeEdges(parts []Edge, overruled func(part int, reason string)) Edge {
+func MergeFrontages(parts []Frontage, overruled func(part int, reason string)) Frontage {
 	type chainKey struct {
 		port  EdgePort
 		match ChainMatch
@@ -111,7 +112,7 @@ func MergeEdges(parts []Edge, overruled func(part int, reason string)) Edge {
 		}
 		loading = loading || part.Loading
 	}
-	return Edge{ListOf(chains.values...), ListOf(hosts.values...), ListOf(clusters.values...), ListOf(secrets.values...), loading}
+	return Frontage{ListOf(chains.values...), ListOf(hosts.values...), ListOf(clusters.values...), ListOf(secrets.values...), loading}
 }
 
 // MergeRoutes has lists of routes follow each other, with the first route that takes every request moved last.
@@ -130,6 +131,11 @@ func MergeRoutes(parts ...List[Route]) List[Route] {
 		}
 	}
 	return ListOf(append(specific, catchAll...)...)
+}
+
+// Misdirected returns the route that tells a client to open another connection for its request.
+func Misdirected() Route {
+	return Route{Name: "misdirected", Respond: Some(Response{Status: http.StatusMisdirectedRequest})}
 }
 
 // keyed keeps the first value of each key, in the order of arrival.
