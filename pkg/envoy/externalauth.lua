@@ -61,9 +61,10 @@ end
 
 -- Returns the headers of a refusal, or nothing.
 local function judge(handle)
+  local variables = variables_of(handle:headers())
+  local answer = ask(handle, handle:filterContext(), handle:headers(), variables)
+  -- What a handle has given out does not outlast a call.
   local settings, request = handle:filterContext(), handle:headers()
-  local variables = variables_of(request)
-  local answer = ask(handle, settings, request, variables)
   local status = values_of(answer[":status"])[1]
   if status:sub(1, 1) == "2" then
     return copy_headers(settings:get("headers") or {}, answer, request)
