@@ -6,6 +6,9 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"fairlead/pkg/ingress"
+	"fairlead/pkg/model"
+	"fairlead/pkg/source"
 	"fairlead/pkg/validation"
 )
 
@@ -15,6 +18,11 @@ const (
 	exitNotChecked = 2
 )
 
+type verdict struct {
+	validation.Result
+	Ingresses []ingress.Report `json:"ingresses,omitempty"`
+}
+
 func newValidateCommand() *cobra.Command {
 	var paths []string
 	var strict bool
@@ -22,10 +30,12 @@ func newValidateCommand() *cobra.Command {
 		Use:   "validate -f PATH",
 		Short: "Check configuration files without a cluster",
 		Long: `Check files, folders or standard input as the admission webhook would, and compare the objects with each other.
+For each Ingress, whatever its class, list which annotations carry over.
 
 Exit status: 0 if all is valid, perhaps with warnings; 1 if not; 2 if the check could not run.`,
 		Example: `  controlplane validate -f mesh/ -f gateway.yaml
-  helm template shop ./chart | controlplane validate -f - --strict -o json`,
+  helm template shop ./chart | controlplane validate -f - --strict -o json
+  kubectl get ingress -A -o yaml | controlplane validate -f -`,
 	}
 	cmd.Flags().StringArrayVarP(&paths, "filename", "f", nil, `a YAML or JSON file, a folder of them, or "-" for standard input (repeatable)`)
 	cmd.Flags().BoolVar(&strict, "strict", false, "fail on warnings too")
@@ -35,7 +45,12 @@ Exit status: 0 if all is valid, perhaps with warnings; 1 if not; 2 if the check 
 		if paths = append(paths, args...); len(paths) == 0 {
 			return exitError{exitNotChecked, fmt.Errorf("nothing to check: use %s", cmd.Use)}
 		}
-		result, err := validation.CheckFiles(cmd.Context(), paths, cmd.InOrStdin())
+		var result verdict
+		var err error
+		result.Result, err = validation.CheckFiles(cmd.Context(), paths, cmd.InOrStdin(), func(objects []source.Change) (problems []model.Problem) {
+			result.Ingresses, problems = ingress.Review(objects)
+			return problems
+		})
 		if err == nil {
 			err = output.print(cmd.OutOrStdout(), result, func(w io.Writer) error { return printVerdict(w, result) })
 		}
@@ -50,7 +65,12 @@ Exit status: 0 if all is valid, perhaps with warnings; 1 if not; 2 if the check 
 	return cmd
 }
 
-func printVerdict(w io.Writer, result validation.Result) error {
+func printVerdict(w io.Writer, result verdict) error {
+	for _, report := range result.Ingresses {
+		if _, err := fmt.Fprint(w, report); err != nil {
+			return err
+		}
+	}
 	for _, problem := range result.Problems {
 		if _, err := fmt.Fprintf(w, "%s: %s\n", problem.Severity, problem); err != nil {
 			return err

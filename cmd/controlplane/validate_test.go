@@ -12,6 +12,19 @@ func TestValidateExitCodesAndOutput(t *testing.T) {
 		valid   = rule + "  host: cart\n"
 		warned  = valid + "  trafficPolicy: {outlierDetection: {consecutiveErrors: 1}}\n"
 		invalid = valid + "  subsets: [{name: a_b}]\n"
+		dump    = `
+apiVersion: v1
+kind: List
+items:
+- apiVersion: networking.k8s.io/v1
+  kind: Ingress
+  metadata:
+    name: shop
+    annotations:
+      nginx.ingress.kubernetes.io/enable-cors: "true"
+      nginx.ingress.kubernetes.io/server-snippet: deny all;
+  spec: {ingressClassName: nginx, defaultBackend: {service: {name: shop, port: {number: 80}}}}
+`
 	)
 	for _, c := range []struct {
 		args, stdin string
@@ -24,6 +37,9 @@ func TestValidateExitCodesAndOutput(t *testing.T) {
 		{"-f -", invalid, 1, "error: <stdin>:6: DestinationRule default/cart: spec.subsets[0].name: "},
 		{"-f - -o json", invalid, 1, `"spec.subsets[0].name"`},
 		{"-f - -o yaml", valid, 0, "problems: []"},
+		{"-f -", dump, 1, "Ingress default/shop: refused\n  honoured  nginx.ingress.kubernetes.io/enable-cors\n  refused   nginx"},
+		{"-f -", dump, 1, "error: <stdin>:11: Ingress default/shop: metadata.annotations.nginx.ingress.kubernetes.io/server-snippet: "},
+		{"-f - -o yaml", dump, 1, "outcome: honoured"},
 		{"-f -", "a: [", 1, "error: <stdin>:"},
 		{"-f absent.yaml", "", 2, ""},
 		{"-f - -o xml", valid, 2, ""},

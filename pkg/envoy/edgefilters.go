@@ -7,14 +7,10 @@ import (
 	"net/netip"
 	"time"
 
-	xdscorev3 "github.com/cncf/xds/go/xds/core/v3"
-	xdsmatcherv3 "github.com/cncf/xds/go/xds/type/matcher/v3"
 	corev3 "github.com/envoyproxy/go-control-plane/envoy/config/core/v3"
 	rbacv3 "github.com/envoyproxy/go-control-plane/envoy/config/rbac/v3"
 	routev3 "github.com/envoyproxy/go-control-plane/envoy/config/route/v3"
-	matchingv3 "github.com/envoyproxy/go-control-plane/envoy/extensions/common/matching/v3"
 	ratelimitv3 "github.com/envoyproxy/go-control-plane/envoy/extensions/common/ratelimit/v3"
-	actionv3 "github.com/envoyproxy/go-control-plane/envoy/extensions/filters/common/matcher/action/v3"
 	basicauthv3 "github.com/envoyproxy/go-control-plane/envoy/extensions/filters/http/basic_auth/v3"
 	bodysizev3 "github.com/envoyproxy/go-control-plane/envoy/extensions/filters/http/body_size_limit/v3"
 	filterchainv3 "github.com/envoyproxy/go-control-plane/envoy/extensions/filters/http/filter_chain/v3"
@@ -149,38 +145,24 @@ func externalAuth(a model.ExternalAuth) *luav3.LuaPerRoute {
 	}
 }
 
-// bodyLimit wraps its filter twice: that has no configuration by route, and would count a WebSocket's frames as a body.
+// bodyLimit wraps its filter in a chain, as that filter has no configuration by route.
 func bodyLimit(bytes uint64) *filterchainv3.FilterChainConfigPerRoute {
-	const name = "envoy.filters.http.body_size_limit"
-	has := func(header, word string) *xdsmatcherv3.Matcher_MatcherList_Predicate {
-		return &xdsmatcherv3.Matcher_MatcherList_Predicate{MatchType: &xdsmatcherv3.Matcher_MatcherList_Predicate_SinglePredicate_{
-			SinglePredicate: &xdsmatcherv3.Matcher_MatcherList_Predicate_SinglePredicate{
-				Input: &xdscorev3.TypedExtensionConfig{Name: header, TypedConfig: pack(&matcherv3.HttpRequestHeaderMatchInput{HeaderName: header})},
-				Matcher: &xdsmatcherv3.Matcher_MatcherList_Predicate_SinglePredicate_ValueMatch{ValueMatch: &xdsmatcherv3.StringMatcher{
-					MatchPattern: &xdsmatcherv3.StringMatcher_Contains{Contains: word}, IgnoreCase: true,
-				}},
-			},
+	return &filterchainv3.FilterChainConfigPerRoute{FilterChain: &filterchainv3.FilterChain{Filters: []*corev3.TypedExtensionConfig{{
+		Name: "envoy.filters.http.body_size_limit", TypedConfig: pack(&bodysizev3.BodySizeLimit{MaxRequestBytes: wrapperspb.UInt64(bytes)}),
+	}}}}
+}
+
+// webSocketRoute is a route's twin without its limit on bodies, which would count a WebSocket's frames.
+func (d Dialect) webSocketRoute(r model.Route) *routev3.Route {
+	has := func(header, word string) *routev3.HeaderMatcher {
+		return &routev3.HeaderMatcher{Name: header, HeaderMatchSpecifier: &routev3.HeaderMatcher_StringMatch{
+			StringMatch: &matcherv3.StringMatcher{MatchPattern: &matcherv3.StringMatcher_Contains{Contains: word}, IgnoreCase: true},
 		}}
 	}
-	skipUpgrades := &xdsmatcherv3.Matcher_MatcherList_FieldMatcher{
-		Predicate: &xdsmatcherv3.Matcher_MatcherList_Predicate{MatchType: &xdsmatcherv3.Matcher_MatcherList_Predicate_AndMatcher{
-			AndMatcher: &xdsmatcherv3.Matcher_MatcherList_Predicate_PredicateList{
-				Predicate: []*xdsmatcherv3.Matcher_MatcherList_Predicate{has("connection", "upgrade"), has("upgrade", "websocket")},
-			},
-		}},
-		OnMatch: &xdsmatcherv3.Matcher_OnMatch{OnMatch: &xdsmatcherv3.Matcher_OnMatch_Action{
-			Action: &xdscorev3.TypedExtensionConfig{Name: "skip", TypedConfig: pack(&actionv3.SkipFilter{})},
-		}},
-	}
-	limit := &matchingv3.ExtensionWithMatcher{
-		ExtensionConfig: &corev3.TypedExtensionConfig{Name: name, TypedConfig: pack(&bodysizev3.BodySizeLimit{MaxRequestBytes: wrapperspb.UInt64(bytes)})},
-		XdsMatcher: &xdsmatcherv3.Matcher{MatcherType: &xdsmatcherv3.Matcher_MatcherList_{
-			MatcherList: &xdsmatcherv3.Matcher_MatcherList{Matchers: []*xdsmatcherv3.Matcher_MatcherList_FieldMatcher{skipUpgrades}},
-		}},
-	}
-	return &filterchainv3.FilterChainConfigPerRoute{
-		FilterChain: &filterchainv3.FilterChain{Filters: []*corev3.TypedExtensionConfig{{Name: name, TypedConfig: pack(limit)}}},
-	}
+	r.Guard.MaxBodyBytes = 0
+	route := d.route(r)
+	route.Match.Headers = append(route.Match.Headers, has("upgrade", "websocket"), has("connection", "upgrade"))
+	return route
 }
 
 func session(cookie model.Cookie) *sessionv3.StatefulSessionPerRoute {

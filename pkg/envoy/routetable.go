@@ -39,7 +39,13 @@ func (d Dialect) SeparateHost(h model.VirtualHost) *routev3.VirtualHost {
 }
 
 func (d Dialect) virtualHost(h model.VirtualHost) *routev3.VirtualHost {
-	host := &routev3.VirtualHost{Name: h.Name, Domains: h.Domains.Items(), Routes: convertAll(h.Routes, d.route)}
+	host := &routev3.VirtualHost{Name: h.Name, Domains: h.Domains.Items()}
+	for _, r := range h.Routes.Items() {
+		if r.Guard.MaxBodyBytes > 0 && r.Forward.Set {
+			host.Routes = append(host.Routes, d.webSocketRoute(r))
+		}
+		host.Routes = append(host.Routes, d.route(r))
+	}
 	if h.RequireTLS {
 		host.RequireTls = routev3.VirtualHost_ALL
 	}

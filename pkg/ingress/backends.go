@@ -26,6 +26,9 @@ func (b *builder) resolve(namespace string, ref backendRef) (model.Cluster, erro
 	host, named := b.options.Domain.ServiceHost(namespace, ref.service), object.Service.Ref(namespace, ref.service)
 	// A ServiceEntry, which anyone may write, must not stand in for a Service that is missing.
 	services := b.registry.ServicesOf(b.r, host)
+	if len(services) == 0 && b.partial {
+		return b.external(host, ref.port, model.HTTP)
+	}
 	if len(services) == 0 || services[0].Origin.Ref != named {
 		return model.Cluster{}, fmt.Errorf("%s does not exist", named)
 	}

@@ -38,6 +38,8 @@ type Converter struct {
 	options  Options
 	store    *store.Store
 	registry *registry.Registry
+	// partial says that Services which are not known may exist all the same.
+	partial bool
 	// Claims notes the Ingresses that are ours, while [Converter.Audit] runs.
 	Claims *incremental.Tally[Claim]
 

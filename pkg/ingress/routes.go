@@ -120,7 +120,7 @@ func (b *builder) refuses(s *site, p *path) bool {
 		})
 		return true
 	}
-	closer := slices.IndexFunc(s.mains, func(m member) bool { return m.closesHost && m.Namespace == p.Namespace })
+	closer := slices.IndexFunc(s.mains, func(m member) bool { return m.closesHost && m.Namespace == p.Namespace && p.hosts.Has(s.host) })
 	switch {
 	case p.closed:
 		return true

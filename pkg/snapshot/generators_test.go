@@ -40,6 +40,9 @@ var templates = []struct {
 	{object.PeerAuthentication, "$namespace/$name", "spec: {mtls: {mode: $mode}, $peerScope}"},
 	{object.AuthorizationPolicy, "$namespace/$name, annotations: {$dryRun}", "spec: {$action, rules: [{$accessRule}, {$accessRule}], $target}"},
 	{object.RequestAuthentication, "$namespace/$name", "spec: {jwtRules: [{issuer: $name, $keys}, {issuer: $name, $keys}], $target}"},
+	{object.Ingress, "$namespace/$name, annotations: {$nginx}", "spec: {$ingressClass, rules: [$ingressRule, $ingressRule], $ingressOption}"},
+	{object.Ingress, "$namespace/$app, annotations: {$nginx}", "spec: {ingressClassName: $name, rules: [$ingressRule], $ingressOption}"},
+	{object.IngressClass, "/$name, annotations: {fairlead.io/gateway-selector: app=$app, $classOption}", "spec: {controller: istio.io/ingress-controller}"},
 	{object.ConfigMap, "istio-system/istio", "data:\n  mesh: |\n    {$setting}"},
 }
 
@@ -124,6 +127,21 @@ var words = map[string][]string{
 	"keys": {
 		"", "jwks: '{}'", "jwksUri: 'https://api.example.test/keys'", "jwksUri: 'http://$app.$namespace.svc.cluster.local:$port/', presence: REQUIRED",
 		"jwksUri: 'https://$ip/', outputPayloadToHeader: $name",
+	},
+
+	"ingressClass":  {"ingressClassName: $name", "ingressClassName: null"},
+	"ingressHost":   {"api.example.test", "www.api.example.test", "'*.example.test'", "''"},
+	"ingressRule":   {"{host: $ingressHost, http: {paths: [{path: $ingressPath, pathType: $pathType, backend: $backend}]}}"},
+	"ingressPath":   {"/", "/$name", "/$name/", "'/(.*)'", "'/(?!'", "'/a?'"},
+	"pathType":      {"Prefix", "Prefix", "Exact", "ImplementationSpecific"},
+	"backend":       {"{service: {name: $app, port: {number: $port}}}", "{service: {name: $app, port: {name: $portName}}}"},
+	"ingressOption": {"", "defaultBackend: $backend", "tls: [{hosts: [$ingressHost], secretName: $name}]", "tls: [{secretName: $name}, {hosts: [$ingressHost]}]"},
+	"classOption":   {"", "fairlead.io/nginx-defaults: 'true'", "ingressclass.kubernetes.io/is-default-class: 'true'"},
+	"n":             {"nginx.ingress.kubernetes.io"},
+	"nginx": {
+		"", "", "$n/rewrite-target: /$name", "$n/canary: 'true', $n/canary-weight: '10', $n/canary-by-cookie: $name", "$n/ssl-passthrough: 'true'",
+		"$n/auth-tls-secret: $name", "$n/auth-url: 'https://$app.$namespace.svc:$port/'", "$n/whitelist-source-range: $ip, $n/limit-rps: '1'",
+		"$n/enable-cors: 'true', $n/affinity: cookie", "$n/backend-protocol: GRPCS", "$n/from-to-www-redirect: 'true'", "$n/server-snippet: $name",
 	},
 
 	"setting": {

@@ -38,9 +38,12 @@ type checkedFile struct {
 	problems []model.Problem
 }
 
+// Review finds problems by translating objects, which this package cannot do.
+type Review func([]source.Change) []model.Problem
+
 // CheckFiles checks files, folders and "-" for stdin, each object alone and against the others.
 // It returns an error only if it could not read them.
-func CheckFiles(ctx context.Context, paths []string, stdin io.Reader) (Result, error) {
+func CheckFiles(ctx context.Context, paths []string, stdin io.Reader, reviews ...Review) (Result, error) {
 	files, err := listFiles(paths)
 	if err != nil {
 		return Result{}, err
@@ -61,7 +64,7 @@ func CheckFiles(ctx context.Context, paths []string, stdin io.Reader) (Result, e
 	if err := group.Wait(); err != nil {
 		return Result{}, err
 	}
-	compareFiles(ctx, checked)
+	compareFiles(ctx, checked, reviews)
 	return summarize(checked), nil
 }
 
@@ -110,7 +113,7 @@ func checkFile(path string, data []byte) checkedFile {
 }
 
 // compareFiles adds the problems that objects have with each other.
-func compareFiles(ctx context.Context, files []checkedFile) {
+func compareFiles(ctx context.Context, files []checkedFile, reviews []Review) {
 	defined := map[model.Ref]*object.Document{}
 	namespacesWithSecrets := map[string]bool{}
 	var changes []source.Change
@@ -142,6 +145,13 @@ func compareFiles(ctx context.Context, files []checkedFile) {
 		if checking = ref; !model.HasError(doc.Problems) {
 			for _, warning := range index.Warnings(ctx, doc.Object) {
 				doc.Problems = append(doc.Problems, doc.Locate(warning))
+			}
+		}
+	}
+	for _, review := range reviews {
+		for _, problem := range review(changes) {
+			if doc := defined[problem.Object]; doc != nil {
+				doc.Problems = append(doc.Problems, doc.Locate(problem))
 			}
 		}
 	}

@@ -34,6 +34,7 @@ var experiments = []experiment{
 	{"certificates", compareCertificates},
 	{"vms", measureVMs},
 	{"validation", measureValidation},
+	{"ingress", compareIngress},
 	{"scale", measureScale}, // last, because it leaves the mesh larger
 }
 
@@ -46,7 +47,7 @@ type settings struct {
 	mainProtocol       adsclient.Protocol
 	services, sidecars int
 	tlsSidecars        int
-	vms                int
+	vms, hosts         int
 	repeat             int
 	budget, churn      time.Duration
 }
@@ -114,6 +115,7 @@ func parseFlags(args []string) (settings, error) {
 	flags.IntVar(&s.sidecars, "sidecars", 2000, "the number of clients")
 	flags.IntVar(&s.tlsSidecars, "tls-sidecars", tlsTargetSidecars, "the number of clients in the tls row")
 	flags.IntVar(&s.vms, "vms", 2000, "the number of VMs that register at once")
+	flags.IntVar(&s.hosts, "hosts", ingressTargetHosts, "the number of Ingress hosts on the gateway")
 	flags.IntVar(&s.repeat, "repeat", 10, "how often to make each change")
 	flags.DurationVar(&s.budget, "budget", 10*time.Second, "start no further repetition of a change after this time")
 	flags.DurationVar(&s.churn, "churn", 15*time.Second, "how long churn lasts")
@@ -126,8 +128,8 @@ func parseFlags(args []string) (settings, error) {
 		err = fmt.Errorf("-services must be from %d to %d", grpcTargets, maxServices)
 	case slices.Contains(s.rows, "scale") && s.services*scaleFactor > maxServices:
 		err = fmt.Errorf("the scale row needs -services of at most %d", maxServices/scaleFactor)
-	case s.sidecars < 1 || s.tlsSidecars < 1 || s.vms < 1 || s.repeat < 1 || s.churn < churnInterval:
-		err = fmt.Errorf("-sidecars, -tls-sidecars, -vms and -repeat must be at least 1, and -churn at least %s", churnInterval)
+	case s.sidecars < 1 || s.tlsSidecars < 1 || s.vms < 1 || s.hosts < 1 || s.repeat < 1 || s.churn < churnInterval:
+		err = fmt.Errorf("-sidecars, -tls-sidecars, -vms, -hosts and -repeat must be at least 1, and -churn at least %s", churnInterval)
 	case s.istiod == "" && !slices.Contains(s.servers, "fairlead"):
 		err = errors.New("-servers names only istiod, but -istiod is not set")
 	}
