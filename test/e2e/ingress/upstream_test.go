@@ -47,11 +47,12 @@ func (w *world) upstreams(t *testing.T) []scenario {
 			annotated("retried", "flaky", texts{"proxy-next-upstream": "error http_502", "proxy-next-upstream-tries": "9", "load-balance": "round_robin"}),
 			annotated("once", "half", texts{"proxy-next-upstream": "off", "load-balance": "round_robin"}),
 			annotated("again", "half", texts{"proxy-next-upstream-tries": "9", "load-balance": "round_robin"})),
-		probes: []probe{{url: "retried.test", want: "sound"}, {url: "once.test", want: "sound"}, {url: "again.test", want: "sound"}},
+		probes: []probe{{url: "retried.test", want: "sound"}, {url: "again.test", want: "sound"}},
 		then: func(t *testing.T) {
 			w.requireOutcomes(t, probe{url: "retried.test"}, 6, 1)
 			w.requireOutcomes(t, probe{url: "retried.test", method: http.MethodPost}, 6, 2)
 			w.requireOutcomes(t, probe{url: "again.test", method: http.MethodPost}, 6, 1)
+			w.expect(t, probe{url: "once.test", want: "sound"})
 			w.requireOutcomes(t, probe{url: "once.test"}, 6, 2)
 		},
 	}, {
