@@ -23,7 +23,7 @@ func TestWhichGatewayServesAnIngress(t *testing.T) {
 		{name: "another's default class", settings: "ingressControllerMode: DEFAULT", class: classOf("x", "example.test/other", isDefault)},
 		{name: "our default class", class: classOf("x", controllerName, isDefault), want: "ingressgateway"},
 		{name: "an unknown class", settings: "ingressControllerMode: DEFAULT", className: "x"},
-		{name: "mode OFF", settings: "ingressControllerMode: OFF", annotation: legacy},
+		{name: "mode OFF", settings: `ingressControllerMode: "OFF"`, annotation: legacy},
 		{name: "the annotation beats the field", class: classOf("x", controllerName, ""), className: "x", annotation: "other"},
 		{name: "a renamed class", settings: "ingressClass: edge", annotation: legacy},
 		{name: "ingressService", settings: "ingressService: inner", annotation: legacy, want: "inner"},
