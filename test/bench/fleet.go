@@ -15,6 +15,11 @@ import (
 // deadline ends a wait for a server that will never finish.
 const deadline = 10 * time.Minute
 
+// changeDeadline is how long one change may take to reach every client, after which they count as stranded.
+const changeDeadline = time.Minute
+
+var errStranded = errors.New("it did not arrive within " + changeDeadline.String())
+
 // fleet is the simulated clients.
 type fleet struct {
 	options []adsclient.Options // by client
@@ -89,7 +94,7 @@ func (f *fleet) watch(met func(*adsclient.Client) bool) (w *watch, stop func()) 
 func (f *fleet) await(ctx context.Context, trigger func(context.Context) error, met func(*adsclient.Client) bool) ([]time.Duration, error) {
 	w, stop := f.watch(met)
 	defer stop()
-	ctx, cancel := context.WithTimeout(ctx, deadline)
+	ctx, cancel := context.WithTimeoutCause(ctx, changeDeadline, errStranded)
 	defer cancel()
 	start := time.Now()
 	if err := trigger(ctx); err != nil {

@@ -107,6 +107,12 @@ func (t *trial) run(ctx context.Context, works []work) (_ figures, err error) {
 	result := figures{}
 	for _, w := range works {
 		measured, err := t.measure(ctx, w)
+		if errors.Is(err, errStranded) && t.contender.name != t.ours.name {
+			// Under churn, istiod can leave clients behind for good. Its earlier figures still count.
+			t.log.Warn("no figure for this work or later ones", "work", w.name, "server", t.contender.name, "error", err)
+			result[memory], err = peakMemory(t.server.PID())
+			return result, err
+		}
 		if err != nil {
 			return nil, fmt.Errorf("%s: %w\n%s", w.name, err, t.server.Tail())
 		}
