@@ -220,7 +220,7 @@ func usableUsers(file string) (users string, unusable int) {
 	seen := map[string]bool{}
 	for line := range strings.Lines(file) {
 		name, rest, _ := strings.Cut(strings.TrimSpace(line), ":")
-		if name == "" || name[0] == '#' || seen[name] {
+		if name = strings.TrimSpace(name); name == "" || name[0] == '#' || seen[name] {
 			continue
 		}
 		seen[name] = true

@@ -21,6 +21,10 @@ type Backends interface {
 // nginxConnectTimeout is the default of proxy-connect-timeout.
 const nginxConnectTimeout = 5 * time.Second
 
+// errLoading keeps a cluster from naming a Secret that may turn out to be missing. While a cluster waits
+// for one, Envoy acknowledges no others.
+var errLoading = errors.New("a Secret is being read")
+
 // resolve finds the cluster of a Service's port.
 func (b *builder) resolve(namespace string, ref backendRef) (model.Cluster, error) {
 	host, named := b.options.Domain.ServiceHost(namespace, ref.service), object.Service.Ref(namespace, ref.service)
@@ -130,7 +134,9 @@ func (b *builder) cluster(m member, r rule, main member, balance balancing) (_ m
 		o.tls, err = b.backendTLS(main, base)
 	}
 	if err != nil {
-		b.warn(b.r, m.Ref, r.field, "the path answers 503: %v", err)
+		if !errors.Is(err, errLoading) {
+			b.warn(b.r, m.Ref, r.field, "the path answers 503: %v", err)
+		}
 		return model.Cluster{}, false
 	}
 	return b.use(o.override(base)), true
@@ -148,11 +154,10 @@ func (b *builder) backendTLS(m member, base model.Cluster) (model.ClientTLS, err
 		return tls, nil
 	}
 	secret, err := b.secret(m, m.tls.secret)
-	if err != nil {
-		return tls, err
+	if secret == nil {
+		return tls, cmp.Or(err, errLoading)
 	}
-	// The Secret may hold only roots. Until it is read, the cluster waits for a certificate.
-	if secret == nil || secret.Key != "" || !m.tls.verify {
+	if secret.Key != "" || !m.tls.verify { // It may hold only roots.
 		if tls.Material.Secret, err = b.useCertificate(m, m.tls.secret); err != nil {
 			return tls, err
 		}

@@ -97,8 +97,8 @@ func (b *builder) secret(m member, name string) (*store.Secret, error) {
 	return secret, nil
 }
 
-// useCertificate gives the gateway a Secret's certificate, and returns its name there. That may be used
-// before the Secret has been read: Envoy keeps the old listener or cluster until it arrives.
+// useCertificate gives the gateway a Secret's certificate, and returns its name there. A chain may use that
+// before the Secret has been read: Envoy keeps the old listener until it arrives.
 func (b *builder) useCertificate(m member, name string) (string, error) {
 	qualified := m.Namespace + "/" + name
 	secret, err := b.secret(m, name)

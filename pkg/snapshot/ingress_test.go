@@ -3,10 +3,14 @@ package snapshot_test
 import (
 	"fmt"
 	"slices"
+	"strings"
 	"testing"
+
+	clusterv3 "github.com/envoyproxy/go-control-plane/envoy/config/cluster/v3"
 
 	"fairlead/pkg/model"
 	"fairlead/pkg/object"
+	"fairlead/pkg/xds"
 )
 
 func hostIngress(i int) string {
@@ -47,6 +51,20 @@ func TestANewIngressHostCostsOneVirtualHost(t *testing.T) {
 	}
 	if small, large := cost(4), cost(601); large > 2*small {
 		t.Errorf("a new host ran %d memos among few, and %d among many", small, large)
+	}
+}
+
+func TestIngressBackendsGetAutomaticMutualTLS(t *testing.T) {
+	c, s := gatewayWithHosts(t, 1)
+	c.put(strings.Replace(hostIngress(1), "name: host-1", "name: host-1, annotations: {nginx.ingress.kubernetes.io/proxy-connect-timeout: '1'}", 1))
+	clusters := slices.Collect(s.snapshot[xds.Cluster].All())
+	if len(clusters) != 2 {
+		t.Fatalf("there are %d clusters, want the mesh's and one with the timeout", len(clusters))
+	}
+	for _, r := range clusters {
+		if cluster := decode(t, xds.Cluster, r).(*clusterv3.Cluster); len(cluster.GetTransportSocketMatches()) == 0 {
+			t.Errorf("%s is always plaintext", r.Name())
+		}
 	}
 }
 
