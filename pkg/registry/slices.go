@@ -2,6 +2,7 @@ package registry
 
 import (
 	"cmp"
+	"net/netip"
 
 	core "k8s.io/api/core/v1"
 	discovery "k8s.io/api/discovery/v1"
@@ -63,7 +64,11 @@ func (reg *Registry) fromSlice(origin model.Origin, o *discovery.EndpointSlice) 
 		if len(endpoint.Addresses) == 0 || !ready && valueOf(endpoint.Conditions.Terminating) {
 			continue
 		}
-		// Kubernetes gives no meaning to an endpoint's addresses after the first.
+		// Kubernetes gives no meaning to an endpoint's addresses after the first. It may store one with
+		// leading zeros, for which Envoy would refuse the whole response.
+		if _, err := netip.ParseAddr(endpoint.Addresses[0]); err != nil {
+			continue
+		}
 		m := member{address: endpoint.Addresses[0], node: valueOf(endpoint.NodeName), zone: valueOf(endpoint.Zone), ready: ready}
 		if target := endpoint.TargetRef; target != nil && target.Kind == string(object.Pod.Name) {
 			m.pod = object.Pod.Ref(cmp.Or(target.Namespace, o.Namespace), target.Name)

@@ -92,3 +92,9 @@ func TestNoAddressOutlivesItsObjects(t *testing.T) {
 	c.remove(entry("two"))
 	s.wantAddresses(t, "", "")
 }
+
+func TestAnAddressWithLeadingZerosIsNotSent(t *testing.T) {
+	c := newCompiler(t)
+	c.put(service("plum/cart"), slice("plum/cart", "10.2.0.1", "10.2.0.010"))
+	c.subscribe(proxy(model.Sidecar, "fig", "client")).wantAddresses(t, "", "10.2.0.1:8080")
+}
