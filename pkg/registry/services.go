@@ -143,7 +143,7 @@ func fromServiceEntry(origin model.Origin, o *networkingv1.ServiceEntry) []model
 		if protocol := model.ParseProtocol(port.GetProtocol()); protocol != model.UDP {
 			ports = append(ports, model.ServicePort{
 				Name: port.GetName(), Number: port.GetNumber(), Protocol: protocol,
-				Target: cmp.Or(port.GetTargetPort(), port.GetNumber()),
+				Target: cmp.Or(port.GetTargetPort(), port.GetNumber()), TargetName: port.GetName(),
 			})
 		}
 	}

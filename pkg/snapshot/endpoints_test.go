@@ -98,3 +98,12 @@ func TestAnAddressWithLeadingZerosIsNotSent(t *testing.T) {
 	c.put(service("plum/cart"), slice("plum/cart", "10.2.0.1", "10.2.0.010"))
 	c.subscribe(proxy(model.Sidecar, "fig", "client")).wantAddresses(t, "", "10.2.0.1:8080")
 }
+
+func TestAServiceEntryFindsAPodsPortByName(t *testing.T) {
+	c := newCompiler(t)
+	c.put(manifest(object.ServiceEntry, "plum/cart", `spec: {hosts: [cart.plum.svc.cluster.local], resolution: STATIC,
+  workloadSelector: {labels: {app: cart}}, ports: [{name: web, number: 80, protocol: HTTP}]}`),
+		manifest(object.Pod, "plum/one, labels: {app: cart}", `spec: {containers: [{name: main, ports: [{name: web, containerPort: 8000}]}]}
+status: {podIP: 10.2.0.1, conditions: [{type: Ready, status: "True"}]}`))
+	c.subscribe(proxy(model.Sidecar, "fig", "client")).wantAddresses(t, "", "10.2.0.1:8000")
+}
