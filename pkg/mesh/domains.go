@@ -61,7 +61,7 @@ func (m *Mesh) claimant(v *Viewer, name model.Host, port uint32) (model.Ref, boo
 		_, onPort := service.Port(port)
 		return service.Origin.Ref, onPort
 	}
-	if vs := m.routesOf(v, []model.Host{name}, port, hasHTTPRules); vs != nil && port == portWithoutService {
+	if vs := m.routesOf(v, []model.Host{name}, port, httpMatches); vs != nil && port == portWithoutService {
 		return vs.Ref, true
 	}
 	return model.Ref{}, false

@@ -12,10 +12,7 @@ import (
 	networking "istio.io/api/networking/v1alpha3"
 
 	"fairlead/pkg/model"
-	"fairlead/pkg/store"
 )
-
-func hasHTTPRules(vs *store.VirtualService) bool { return len(vs.Spec.GetHttp()) > 0 }
 
 // httpRoutes converts the HTTP rules, up to the first that takes every request.
 func (r *router) httpRoutes() (routes []model.Route) {

@@ -51,7 +51,7 @@ const portWithoutService = 80
 
 func (b *outboundBuilder) addRoutesWithoutService(host model.Host) {
 	const port = portWithoutService
-	vs := b.routesOf(b.v, []model.Host{host}, port, hasHTTPRules)
+	vs := b.routesOf(b.v, []model.Host{host}, port, httpMatches)
 	if _, _, inCluster := b.options.Domain.Split(host); vs == nil || host == "*" || inCluster && host.IsWildcard() {
 		return
 	}
@@ -142,14 +142,14 @@ func (b *outboundBuilder) streamChains(port uint32, isTLS, anyAddress bool) []mo
 	hosts := b.service.Host.Wildcards()
 	r := router{Mesh: b.Mesh, v: b.v, gateway: meshGateway, port: port}
 	if isTLS {
-		if r.vs = b.routesOf(b.v, hosts, port, hasTLSRules); r.vs != nil {
+		if r.vs = b.routesOf(b.v, hosts, port, tlsMatches); r.vs != nil {
 			if chains := r.tlsChains(); len(chains) > 0 {
 				return chains
 			}
 		}
 	}
 	var chains []model.Chain
-	if r.vs = b.routesOf(b.v, hosts, port, hasTCPRules); r.vs != nil {
+	if r.vs = b.routesOf(b.v, hosts, port, tcpMatches); r.vs != nil {
 		chains = r.tcpChains()
 	}
 	if len(chains) == 0 || chains[len(chains)-1].Match.Destination.IsValid() {
@@ -191,7 +191,7 @@ type serviceRoutes struct {
 }
 
 func (m *Mesh) sidecarRoutes(v *Viewer, d *destination, port uint32) serviceRoutes {
-	if vs := m.routesOf(v, d.service.Host.Wildcards(), port, hasHTTPRules); vs != nil {
+	if vs := m.routesOf(v, d.service.Host.Wildcards(), port, httpMatches); vs != nil {
 		r := router{Mesh: m, v: v, vs: vs, gateway: meshGateway, port: port}
 		if routes := r.httpRoutes(); len(routes) > 0 {
 			return serviceRoutes{routes, r.used, r.missing}

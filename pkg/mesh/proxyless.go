@@ -79,7 +79,7 @@ func (m *Mesh) GRPCRoutes(v *Viewer, target Target) GRPCRoutes {
 
 // warnOfGRPCLimits reports what a gRPC client cannot honour of the routes to a host, and of their clusters.
 func (m *Mesh) warnOfGRPCLimits(v *Viewer, host model.Host, port uint32, clusters []model.Cluster) {
-	if vs := m.routesOf(v, host.Wildcards(), port, hasHTTPRules); vs != nil {
+	if vs := m.routesOf(v, host.Wildcards(), port, httpMatches); vs != nil {
 		m.note(v.Reader, validation.BeyondGRPC(vs.Ref, vs.Spec))
 	}
 	for _, cluster := range clusters {

@@ -30,6 +30,21 @@ type callerMatch interface {
 	GetSourceNamespace() string
 }
 
+func httpMatches(vs *store.VirtualService) []callerMatch { return allMatches(vs.Spec.GetHttp()) }
+
+func tcpMatches(vs *store.VirtualService) []callerMatch { return allMatches(vs.Spec.GetTcp()) }
+
+func tlsMatches(vs *store.VirtualService) []callerMatch { return allMatches(vs.Spec.GetTls()) }
+
+func allMatches[Rule interface{ GetMatch() []M }, M callerMatch](rules []Rule) (all []callerMatch) {
+	for _, rule := range rules {
+		for _, match := range matchesOf(rule.GetMatch()) {
+			all = append(all, match)
+		}
+	}
+	return all
+}
+
 func (r *router) applies(match callerMatch) bool {
 	if match.GetPort() != 0 && match.GetPort() != r.port {
 		return false
@@ -72,9 +87,9 @@ func eachBackend[R weightedRoute](r *router, routes []R, visit func(route R, clu
 }
 
 // matchesOf returns a rule's matches. A rule that has none takes everything, like the nil match.
-func matchesOf[M any](matches []*M) []*M {
+func matchesOf[M callerMatch](matches []M) []M {
 	if len(matches) == 0 {
-		return []*M{nil}
+		return make([]M, 1)
 	}
 	return matches
 }

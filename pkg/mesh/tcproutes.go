@@ -9,12 +9,7 @@ import (
 	networking "istio.io/api/networking/v1alpha3"
 
 	"fairlead/pkg/model"
-	"fairlead/pkg/store"
 )
-
-func hasTCPRules(vs *store.VirtualService) bool { return len(vs.Spec.GetTcp()) > 0 }
-
-func hasTLSRules(vs *store.VirtualService) bool { return len(vs.Spec.GetTls()) > 0 }
 
 // tcpChains converts the TCP rules, up to the first that takes every connection.
 func (r *router) tcpChains() (chains []model.Chain) {

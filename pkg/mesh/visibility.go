@@ -105,24 +105,33 @@ func (m *Mesh) mergeServices(v *Viewer, services []model.Service) model.Service 
 			})
 			winner.Ports = model.ListOf(slices.Concat(winner.Ports.Items(), added.Items())...)
 		case !v.in(winner.Origin.Namespace):
-			m.warn(v.Reader, other.Origin.Ref, "spec.hosts", "%s is already defined by %s, which other namespaces use instead", other.Host, winner.Origin.Ref)
+			m.warn(v.Reader, other.Origin.Ref, "spec.hosts",
+				"%s is already defined by %s, which other namespaces use instead", other.Host, winner.Origin.Ref)
 		}
 	}
 	return winner
 }
 
-// routesOf returns the VirtualService that a sidecar applies to a host on a port, among those that have the
-// wanted kind of rule: the one whose host is most specific, then the least widely exported, then the oldest.
-func (m *Mesh) routesOf(v *Viewer, hosts []model.Host, port uint32, hasRules func(*store.VirtualService) bool) *store.VirtualService {
+// routesOf returns the VirtualService that a sidecar applies to a host on a port. Only the most specific host
+// with the wanted kind of rule counts. Of those that have a rule for this port and caller, the least widely
+// exported wins, and then the oldest.
+func (m *Mesh) routesOf(v *Viewer, hosts []model.Host, port uint32, kind func(*store.VirtualService) []callerMatch) *store.VirtualService {
 	for _, host := range hosts {
 		var candidates []*store.VirtualService
+		routed := false
 		for _, vs := range m.index.routesByHost.Get(v.Reader, host) {
-			if hasRules(vs) && m.importsRoutes(v, vs, port) {
-				candidates = append(candidates, vs)
+			if matches := kind(vs); len(matches) > 0 && m.importsRoutes(v, vs, port) {
+				routed = true
+				if r := (router{Mesh: m, v: v, vs: vs, gateway: meshGateway, port: port}); slices.ContainsFunc(matches, r.applies) {
+					candidates = append(candidates, vs)
+				}
 			}
 		}
-		if len(candidates) == 0 {
+		if !routed {
 			continue
+		}
+		if len(candidates) == 0 {
+			return nil
 		}
 		winner := slices.MinFunc(candidates, func(a, b *store.VirtualService) int {
 			return int(m.routeExposure(v, a)) - int(m.routeExposure(v, b))

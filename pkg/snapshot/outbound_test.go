@@ -1,0 +1,31 @@
+package snapshot_test
+
+import (
+	"fmt"
+	"testing"
+
+	routev3 "github.com/envoyproxy/go-control-plane/envoy/config/route/v3"
+
+	"fairlead/pkg/model"
+	"fairlead/pkg/object"
+	"fairlead/pkg/xds"
+	"fairlead/test/adsclient"
+)
+
+func TestAVirtualServiceWithNoRuleForACallYieldsToTheNext(t *testing.T) {
+	routes := func(name, match string) string {
+		return manifest(object.VirtualService, "plum/"+name,
+			"spec: {hosts: [cart], http: [{match: [%s], route: [{destination: {host: cart, subset: %s}}]}]}", match, name)
+	}
+	c := newCompiler(t)
+	c.put(manifest(object.Service, "plum/cart", "spec: {ports: [{name: http-a, port: 80}, {name: http-b, port: 81}]}"),
+		routes("a", "{port: 80}"), routes("b", "{sourceLabels: {app: tester}}"), routes("c", "{port: 81}"))
+	for _, test := range []struct{ app, port, subset string }{{"client", "80", "a"}, {"client", "81", "c"}, {"tester", "81", "b"}} {
+		s := c.subscribe(proxy(model.Sidecar, "plum", test.app))
+		host := decode(t, xds.Route, s.resources()["rds "+test.port]).(*routev3.RouteConfiguration).GetVirtualHosts()[0]
+		want := fmt.Sprintf("outbound|%s|%s|cart.plum.svc.cluster.local", test.port, test.subset)
+		if got := fmt.Sprint(adsclient.ClustersOf(host)); got != "["+want+"]" && got != "map["+want+":1]" {
+			t.Errorf("%s is routed to %s, want %s", test.app, got, want)
+		}
+	}
+}
