@@ -90,15 +90,18 @@ func (b *outboundBuilder) addPort(port model.ServicePort) {
 			// The address already says which service is meant, whatever the Host header does.
 			host.Table, host.Domains = host.Name, model.ListOf("*")
 			b.own = append(b.own, host)
-			b.claim(place, slices.DeleteFunc(slices.Clone(addresses), func(p netip.Prefix) bool { return !p.IsSingleIP() }), httpChain(host.Table))
+			b.claim(place, slices.DeleteFunc(slices.Clone(addresses), isRange), httpChain(host.Table))
 		}
 	}
 	if !protocol.IsHTTP() {
-		for _, chain := range b.streamChains(port.Number, protocol == model.TLS, len(addresses) == 0) {
+		sharesAddress := len(addresses) == 0 || slices.ContainsFunc(addresses, isRange)
+		for _, chain := range b.streamChains(port.Number, protocol == model.TLS, sharesAddress) {
 			b.claim(place, addresses, chain)
 		}
 	}
 }
+
+func isRange(prefix netip.Prefix) bool { return !prefix.IsSingleIP() }
 
 // addressesOf returns the addresses at which clients dial a port: the service's own, or a headless one's endpoints.
 func (b *outboundBuilder) addressesOf(port model.ServicePort) []netip.Prefix {
@@ -138,7 +141,7 @@ func (b *outboundBuilder) claim(place Claim, addresses []netip.Prefix, chain mod
 }
 
 // streamChains returns the chains for a port's TCP traffic.
-func (b *outboundBuilder) streamChains(port uint32, isTLS, anyAddress bool) []model.Chain {
+func (b *outboundBuilder) streamChains(port uint32, isTLS, sharesAddress bool) []model.Chain {
 	hosts := b.service.Host.Wildcards()
 	r := router{Mesh: b.Mesh, v: b.v, gateway: meshGateway, port: port}
 	if isTLS {
@@ -156,7 +159,7 @@ func (b *outboundBuilder) streamChains(port uint32, isTLS, anyAddress bool) []mo
 		cluster, _ := b.cluster(port, "")
 		chains = append(chains, forwardTo(cluster))
 	}
-	if isTLS && anyAddress {
+	if isTLS && sharesAddress {
 		// Only the server name tells this service from the others on its port.
 		name, matchable := serverNameOf(b.service.Host)
 		if !matchable {
@@ -176,7 +179,7 @@ func (b *outboundBuilder) dnsEntry() model.DNSEntry {
 		query := model.EndpointQuery{Host: b.service.Host, Namespace: b.service.Origin.Namespace, Port: ports[0].Number, OmitUnhealthy: true}
 		prefixes = model.Prefixes(convertAll(b.Endpoints(b.v.Reader, query).Items(), func(e model.Endpoint) string { return e.Address })).Items()
 	}
-	entry := model.DNSEntry{Host: b.service.Host, IPs: model.MapList(model.ListOf(prefixes...).Where(netip.Prefix.IsSingleIP).Items(), netip.Prefix.Addr)}
+	entry := model.DNSEntry{Host: b.service.Host, IPs: model.MapList(slices.DeleteFunc(slices.Clone(prefixes), isRange), netip.Prefix.Addr)}
 	if b.service.Kubernetes {
 		entry.Name, entry.Namespace = b.service.Origin.Name, b.service.Origin.Namespace
 	}

@@ -166,9 +166,14 @@ func fromServiceEntry(origin model.Origin, o *networkingv1.ServiceEntry) []model
 			addresses = allocatedAddresses(o, host)
 		}
 		services[i] = shared
-		services[i].Host, services[i].Addresses = model.HostOf(host), model.Prefixes(addresses)
+		services[i].Host, services[i].Addresses = model.HostOf(host), model.Prefixes(addresses).Where(isSpecific)
 	}
 	return services
+}
+
+// isSpecific is false for 0.0.0.0 and 0.0.0.0/0, which mean what having no address does.
+func isSpecific(prefix netip.Prefix) bool {
+	return prefix.Bits() > 0 && (!prefix.IsSingleIP() || !prefix.Addr().IsUnspecified())
 }
 
 // allocatedAddresses returns the addresses that an allocator has stored for a host. Clients may have them cached.

@@ -2,8 +2,10 @@ package snapshot_test
 
 import (
 	"fmt"
+	"slices"
 	"testing"
 
+	listenerv3 "github.com/envoyproxy/go-control-plane/envoy/config/listener/v3"
 	routev3 "github.com/envoyproxy/go-control-plane/envoy/config/route/v3"
 
 	"fairlead/pkg/model"
@@ -26,6 +28,28 @@ func TestAVirtualServiceWithNoRuleForACallYieldsToTheNext(t *testing.T) {
 		want := fmt.Sprintf("outbound|%s|%s|cart.plum.svc.cluster.local", test.port, test.subset)
 		if got := fmt.Sprint(adsclient.ClustersOf(host)); got != "["+want+"]" && got != "map["+want+":1]" {
 			t.Errorf("%s is routed to %s, want %s", test.app, got, want)
+		}
+	}
+}
+
+func (s *subscriber) listener(t *testing.T, name string) *listenerv3.Listener {
+	t.Helper()
+	return decode(t, xds.Listener, s.resources()["lds "+name]).(*listenerv3.Listener)
+}
+
+func TestTLSHostsThatShareARangeAreToldApartByServerName(t *testing.T) {
+	for _, address := range []string{"10.9.0.0/16", "0.0.0.0/0", "0.0.0.0"} {
+		c := newCompiler(t)
+		c.put(manifest(object.ServiceEntry, "plum/apis",
+			"spec: {hosts: [a.test, b.test], addresses: [%s], ports: [{name: tls, number: 443, protocol: TLS}]}", address))
+		s := c.subscribe(proxy(model.Sidecar, "plum", "client"))
+		requireWellFormed(t, s)
+		var names []string
+		for _, chain := range s.listener(t, "0.0.0.0_443").GetFilterChains() {
+			names = append(names, chain.GetFilterChainMatch().GetServerNames()...)
+		}
+		if slices.Sort(names); !slices.Equal(names, []string{"a.test", "b.test"}) {
+			t.Errorf("at %s, the chains match the names %q", address, names)
 		}
 	}
 }
