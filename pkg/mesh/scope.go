@@ -108,6 +108,11 @@ func (m *Mesh) sidecarOf(r incremental.Reader, namespace string, labels model.La
 }
 
 func (s *Scope) restrict(egress []*networking.IstioEgressListener) {
+	s.restricted = len(egress) > 0
+	// Unix sockets are not served. Their port is zero, which here would stand for every port.
+	egress = slices.DeleteFunc(slices.Clone(egress), func(listener *networking.IstioEgressListener) bool {
+		return strings.HasPrefix(listener.GetBind(), model.UnixPrefix)
+	})
 	var imports []importRule
 	for _, listener := range egress {
 		for _, pattern := range listener.GetHosts() {
@@ -125,7 +130,7 @@ func (s *Scope) restrict(egress []*networking.IstioEgressListener) {
 			imports = append(imports, rule)
 		}
 	}
-	s.restricted, s.imports = len(egress) > 0, model.ListOf(imports...)
+	s.imports = model.ListOf(imports...)
 	s.listeners = model.MapList(egress, func(listener *networking.IstioEgressListener) egressListener {
 		bind, _ := netip.ParseAddr(listener.GetBind())
 		return egressListener{

@@ -53,3 +53,16 @@ func TestTLSHostsThatShareARangeAreToldApartByServerName(t *testing.T) {
 		}
 	}
 }
+
+func TestAnEgressListenerOnAUnixSocketLeavesOtherPortsAlone(t *testing.T) {
+	const tcp = "{port: {name: tcp, number: 9000, protocol: TCP}, hosts: [./*]}"
+	const socket = "{port: {name: http, number: 0, protocol: HTTP}, bind: 'unix:///run/a', captureMode: NONE, hosts: ['*/*']}"
+	c := newCompiler(t)
+	c.put(service("plum/cart"), manifest(object.Sidecar, "plum/default", "spec: {egress: [%s]}", tcp))
+	s := c.subscribe(proxy(model.Sidecar, "plum", "client"))
+	before := s.resources()
+	c.put(manifest(object.Sidecar, "plum/default", "spec: {egress: [%s, %s]}", socket, tcp))
+	if keys := before.differing(s.resources(), sameBytes); len(keys) > 0 {
+		t.Errorf("the listener changed %q", keys)
+	}
+}
