@@ -18,8 +18,8 @@ import (
 type Inbound struct {
 	Listeners model.List[model.Listener]
 	Clusters  model.List[model.Cluster]
-	// localPorts are listened on by the workload, so that no outbound listener may bind them on loopback.
-	localPorts model.List[uint32]
+	// taken is where no outbound listener may be: at the inbound ones, and on loopback at their ports and the workload's.
+	taken model.List[netip.AddrPort]
 }
 
 // inboundKey is all that an Inbound depends on.
@@ -98,7 +98,7 @@ func (m *Mesh) buildInbound(r incremental.Reader, key inboundKey) Inbound {
 
 	var listeners []model.Listener
 	clusters := slices.Clone(key.guard.clusters.Items())
-	var localPorts []uint32
+	var taken []netip.AddrPort
 	// Dialling the capturing port itself would loop, so its chain closes the connection.
 	captured := []model.Chain{{Name: "virtualInbound-blackhole", Match: model.ChainMatch{Port: settings.inboundPort}}}
 	for _, port := range ports {
@@ -112,7 +112,9 @@ func (m *Mesh) buildInbound(r incremental.Reader, key inboundKey) Inbound {
 		clusters = append(clusters, cluster)
 		chains := m.inboundChains(r, key, port, cluster.Name, modes)
 		if port.bind.IsValid() {
-			localPorts = append(localPorts, port.to.Port, port.number)
+			own, loopback := uint16(port.number), loopbackOf(key.traits)
+			taken = append(taken,
+				netip.AddrPortFrom(port.bind, own), netip.AddrPortFrom(loopback, own), netip.AddrPortFrom(loopback, uint16(port.to.Port)))
 			listeners = append(listeners, model.Listener{
 				Name: listenerName(port.bind, port.number), Addresses: model.ListOf(port.bind), Port: port.number,
 				Direction: model.Inbound, Chains: model.ListOf(chains...), Options: settings.listeners, Access: key.guard.access,
@@ -134,7 +136,7 @@ func (m *Mesh) buildInbound(r incremental.Reader, key inboundKey) Inbound {
 		}
 		listeners = append(listeners, listener)
 	}
-	return Inbound{Listeners: model.ListOf(listeners...), Clusters: model.ListOf(clusters...), localPorts: model.ListOf(localPorts...)}
+	return Inbound{Listeners: model.ListOf(listeners...), Clusters: model.ListOf(clusters...), taken: model.ListOf(taken...)}
 }
 
 func inboundCluster(port inboundPort, traits model.Traits, defaults model.Pool) model.Cluster {

@@ -46,8 +46,8 @@ type SidecarClass struct {
 	Traits model.Traits
 	// RegistryOnly refuses traffic to unknown destinations.
 	RegistryOnly bool
-	// taken are the ports that the workload, or the sidecar's inbound side, listens on.
-	taken model.List[uint32]
+	// taken is where the workload, or the sidecar's inbound side, listens.
+	taken model.List[netip.AddrPort]
 }
 
 // SidecarListeners is the part of a sidecar's outbound configuration that belongs to no one host.
@@ -85,7 +85,8 @@ func (m *Mesh) OutboundListeners(r incremental.Reader, class SidecarClass, claim
 	claims = slices.DeleteFunc(claims, func(c Claim) bool {
 		reserved := c.port == settings.outboundPort || c.port == settings.inboundPort || slices.Contains(proxyPorts, c.port)
 		return reserved && (c.bound || !c.address.IsValid() || c.address.IsUnspecified()) ||
-			c.bound && (class.taken.Has(c.port) && !c.address.IsValid() || class.Traits.Unprivileged && c.port < 1024)
+			c.bound && class.Traits.Unprivileged && c.port < 1024 ||
+			class.taken.Has(netip.AddrPortFrom(listenAddress(c, class.Traits), uint16(c.port)))
 	})
 	for i := range claims {
 		claims[i].address = listenAddress(claims[i], class.Traits)

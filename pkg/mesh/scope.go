@@ -85,7 +85,7 @@ func (m *Mesh) ProfileOf(r incremental.Reader, proxy model.Proxy) Profile {
 		return Profile{Scope: scope, access: m.guardOf(r, proxy, &workload).access}
 	}
 	inbound := m.inboundOf(r, proxy, &workload, sidecar)
-	class := SidecarClass{Traits: proxy.Traits, RegistryOnly: m.meshSettings(r).registryOnly, taken: inbound.localPorts}
+	class := SidecarClass{Traits: proxy.Traits, RegistryOnly: m.meshSettings(r).registryOnly, taken: inbound.taken}
 	if sidecar != nil && sidecar.Spec.GetOutboundTrafficPolicy() != nil {
 		class.RegistryOnly = sidecar.Spec.GetOutboundTrafficPolicy().GetMode() == networking.OutboundTrafficPolicy_REGISTRY_ONLY
 	}

@@ -66,3 +66,19 @@ func TestAnEgressListenerOnAUnixSocketLeavesOtherPortsAlone(t *testing.T) {
 		t.Errorf("the listener changed %q", keys)
 	}
 }
+
+func TestAnInboundListenerKeepsItsAddressFromOutboundOnes(t *testing.T) {
+	c := newCompiler(t)
+	c.put(service("plum/cart"), slice("plum/peers", "10.1.0.1"),
+		manifest(object.Service, "plum/peers", "spec: {clusterIP: None, ports: [{name: http, port: 8080, appProtocol: tcp}]}"),
+		manifest(object.Sidecar, "plum/default", `spec: {ingress: [
+  {port: {name: http, number: 80, protocol: HTTP}, bind: 0.0.0.0, captureMode: NONE, defaultEndpoint: '127.0.0.1:81'},
+  {port: {name: tcp, number: 8080, protocol: TCP}, captureMode: NONE, defaultEndpoint: '127.0.0.1:8081'}]}`))
+	s := c.subscribe(proxy(model.Sidecar, "plum", "client"))
+	requireWellFormed(t, s)
+	for _, name := range []string{"0.0.0.0_80", "10.1.0.1_8080"} {
+		if direction := s.listener(t, name).GetTrafficDirection().String(); direction != "INBOUND" {
+			t.Errorf("%s is %s", name, direction)
+		}
+	}
+}
