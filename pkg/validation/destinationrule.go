@@ -152,7 +152,7 @@ func checkOutlierDetection(f *field, outlier *api.OutlierDetection) {
 		f.child("consecutiveLocalOriginFailures").errorf("requires splitExternalLocalOriginErrors")
 	}
 	if outlier.ConsecutiveErrors != 0 { //nolint:staticcheck // Deprecated, but users still write it.
-		f.child("consecutiveErrors").warnf("is deprecated: use consecutiveGatewayErrors or consecutive5xxErrors")
+		f.child("consecutiveErrors").warnf("is deprecated, and has no effect: use consecutiveGatewayErrors or consecutive5xxErrors")
 	}
 }
 

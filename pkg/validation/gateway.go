@@ -24,7 +24,7 @@ func checkGateway(f *field, gateway *api.Gateway) {
 		checkListenAddress(f, server.Bind, port.Number)
 		checkNoTargetPort(f, port)
 		f.child("port.protocol").require(port.Protocol != "")
-		checkProtocol(f.child("port.protocol"), port.Protocol)
+		checkListenerProtocol(f.child("port.protocol"), port.Protocol)
 		checkTLSFitsProtocol(f.child("tls"), server.Tls, port.Protocol)
 	}
 }
@@ -50,6 +50,7 @@ func checkHostNamespace(f *field, namespace string) {
 func checkListenAddress(f *field, bind string, port uint32) {
 	if isUnixAddress(bind) {
 		checkUnixAddress(f.child("bind"), bind)
+		f.child("bind").warnf("is a Unix socket, on which proxies do not listen, so this entry has no effect")
 		if port != 0 {
 			f.child("port.number").errorf("must be 0 for a Unix socket")
 		}

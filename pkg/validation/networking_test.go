@@ -57,8 +57,9 @@ func TestGateway(t *testing.T) {
 		web + ", hosts: [short, '*a.test', /a.test, '~/a.test']":                             "hosts[0] hosts[1] hosts[2] hosts[3]",
 		web + ", hosts: ['*'], tls: {mode: SIMPLE, credentialName: a}":                       "tls",
 		web + ", hosts: ['*'], bind: '::ffff:10.0.0.1'":                                      "bind",
-		web + ", hosts: ['*'], bind: 'unix:///run/a'":                                        "port.number",
-		"port: {number: 0, name: a, protocol: TCP}, hosts: ['*'], bind: 'unix://@a'":         "",
+		web + ", hosts: ['*'], bind: 'unix:///run/a'":                                        "?bind port.number",
+		"port: {number: 0, name: a, protocol: TCP}, hosts: ['*'], bind: 'unix://@a'":         "?bind",
+		"port: {number: 53, name: a, protocol: UDP}, hosts: ['*']":                           "?port.protocol",
 		"port: {number: 443, protocol: HTTPS, targetPort: 1}":                                "hosts port.name port.targetPort tls",
 		"port: {number: 1, name: a, protocol: SMTP}, hosts: ['*'], bind: any":                "port.protocol bind",
 	}.check(t, object.Gateway, "servers: [{%s}]", "spec.servers[0]")
@@ -85,7 +86,8 @@ func TestSidecar(t *testing.T) {
 		"egress: [{hosts: [./*, '~fig/*', '~/a.test']}]":                                        "",
 		"egress: [{hosts: [./*, plum/a.test, a.test, ./a]}]":                                    "?egress[0].hosts[1] egress[0].hosts[2] egress[0].hosts[3] ?egress[0].hosts[3]",
 		"egress: [{hosts: [./*]}, {port: {number: 0}}]":                                         "egress[0].port egress[1].hosts egress[1].port.number",
-		"egress: [{port: {}, bind: 'unix:///a', captureMode: IPTABLES, hosts: [./*]}]":          "egress[0].captureMode",
+		"egress: [{port: {}, bind: 'unix:///a', captureMode: IPTABLES, hosts: [./*]}]":          "?egress[0].bind egress[0].captureMode",
+		"egress: [{port: {number: 3128, protocol: HTTP_PROXY}, hosts: [./*]}]":                  "?egress[0].port.protocol",
 		"ingress: [{port: {number: 1}, defaultEndpoint: ':2'}, {port: {number: 1}}]":            "ingress[1].port.number",
 		"ingress: [{port: {number: 1}, defaultEndpoint: '10.0.0.1:2'}]":                         "ingress[0].defaultEndpoint",
 		"ingress: [{port: {number: 1, protocol: TLS}, tls: {mode: SIMPLE, credentialName: a}}]": "ingress[0].tls.credentialName",
@@ -97,14 +99,14 @@ func TestSidecar(t *testing.T) {
 func TestServiceEntry(t *testing.T) {
 	verdicts{
 		"hosts: ['*.a.test', b.test], addresses: [10.0.0.0/8, '::1']":                               "",
-		"hosts: [a.test], exportTo: ['~'], resolution: STATIC, endpoints: [{address: 'unix:///a'}]": "",
+		"hosts: [a.test], exportTo: ['~'], resolution: STATIC, endpoints: [{address: 'unix:///a'}]": "?endpoints[0].address",
 		"hosts: ['*', '*a.test']":                                                                       "hosts[0] ?hosts[1]",
 		"hosts: ['*.test'], resolution: DNS, addresses: [10.0.0.0/8]":                                   "hosts[0] addresses[0]",
 		"hosts: [a.test], endpoints: [{address: 10.0.0.1}], workloadSelector: {labels: {a: b}}":         "endpoints workloadSelector",
 		"hosts: [a.test], resolution: STATIC, endpoints: [{address: b.test, ports: {db: 1}}]":           "endpoints[0].address endpoints[0].ports.db",
 		"hosts: [a.test], resolution: DNS_ROUND_ROBIN, endpoints: [{address: b}, {address: c}]":         "endpoints",
 		"hosts: [a.test], resolution: DNS, endpoints: [{address: b, weight: 4294967295}, {address: c}]": "endpoints",
-		"hosts: [a.test], resolution: DYNAMIC_DNS, addresses: [10.0.0.1]":                               "hosts[0] addresses",
+		"hosts: [a.test], resolution: DYNAMIC_DNS, addresses: [10.0.0.1]":                               "hosts[0] addresses ?resolution",
 	}.check(t, object.ServiceEntry, "ports: [{number: 80, name: web, protocol: HTTP}], %s", "spec")
 	verdicts{
 		"{number: 1, name: a, protocol: TLS}, {number: 1, name: a, protocol: GRPC}": "ports[1].name ports[1].number",
@@ -114,11 +116,12 @@ func TestServiceEntry(t *testing.T) {
 
 func TestWorkloads(t *testing.T) {
 	verdicts{
-		"address: vm.example.test, ports: {web: 80}": "",
+		"address: vm.example.test, ports: {web: 80}":          "?address",
+		"address: 10.0.0.1, network: far":                     "?network",
 		"network: far":                                        "?address",
 		"address: 10.0.0.256, ports: {a_b: 0}":                "address ports.a_b ports.a_b",
-		"address: 'unix://run/a', ports: {web: 80}":           "address ports",
-		"address: 'unix:///" + strings.Repeat("a", 107) + "'": "address",
+		"address: 'unix://run/a', ports: {web: 80}":           "?address address ports",
+		"address: 'unix:///" + strings.Repeat("a", 107) + "'": "?address address",
 	}.check(t, object.WorkloadEntry, "%s", "spec")
 	verdicts{
 		"":                                       "template",

@@ -25,3 +25,14 @@ func checkProtocol(f *field, protocol string) {
 		checkOneOf(f, protocol, protocols...)
 	}
 }
+
+// checkListenerProtocol checks the protocol of a Gateway's or a Sidecar's port.
+func checkListenerProtocol(f *field, protocol string) {
+	checkProtocol(f, protocol)
+	switch {
+	case isProtocol(protocol, "HTTP_PROXY"):
+		f.warnf("acts as HTTP: only the services that have this port are reached through it")
+	case isProtocol(protocol, "UDP"):
+		f.warnf("has no effect: proxies carry no UDP")
+	}
+}

@@ -33,6 +33,7 @@ func checkServiceEntry(f *field, entry *api.ServiceEntry, labels map[string]stri
 	if entry.Resolution != api.ServiceEntry_DYNAMIC_DNS {
 		return
 	}
+	f.child("resolution").warnf("acts as NONE: connections go to the address that was dialled")
 	if len(entry.Addresses) > 0 {
 		f.child("addresses").errorf("cannot be set with the resolution DYNAMIC_DNS")
 	}

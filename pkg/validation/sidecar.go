@@ -41,7 +41,7 @@ func checkSidecarPort(f *field, port *api.SidecarPort) {
 	if port.Name != "" {
 		checkDNSLabel(f.child("port.name"), port.Name)
 	}
-	checkProtocol(f.child("port.protocol"), port.Protocol)
+	checkListenerProtocol(f.child("port.protocol"), port.Protocol)
 	checkNoTargetPort(f, port)
 }
 

@@ -13,9 +13,22 @@ func checkWorkloadEntry(f *field, entry *api.WorkloadEntry) {
 	case address == "" && entry.Network == "":
 		f.errorf("is required, unless network is set")
 	case address == "":
-		f.warnf("is unset, so the workload can be reached only through a gateway of the network %q", entry.Network)
-	case !isUnixAddress(address) && !isIP(address) && !isDomain(address):
+		f.warnf("is unset, so the workload gets no traffic: proxies do not use the gateways of the network %q", entry.Network)
+	case isUnixAddress(address):
+		f.warnf("is a Unix socket, to which proxies send no traffic")
+	case !isIP(address) && !isDomain(address):
 		f.errorf("%q is not an IP address, a DNS name or unix:///PATH", address)
+	}
+	if entry.Address != "" && entry.Network != "" {
+		f.child("network").warnf("does not affect routing: proxies on every network dial the address directly")
+	}
+}
+
+// checkSelectableEntry checks a WorkloadEntry that is an object of its own, which any kind of service may select.
+func checkSelectableEntry(f *field, entry *api.WorkloadEntry) {
+	checkWorkloadEntry(f, entry)
+	if !isIP(entry.Address) && isDomain(entry.Address) {
+		f.child("address").warnf("is a name, so only a ServiceEntry that is resolved by DNS sends traffic to it")
 	}
 }
 
