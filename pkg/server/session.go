@@ -85,6 +85,8 @@ func (s *session) Start(stream *xds.Stream) error {
 
 func (s *session) Subscribed(t xds.Type, names iter.Seq[string]) { s.subscription.Demand(t, names) }
 
+func (s *session) KeepWholeTables() { s.subscription.KeepWholeTables() }
+
 func (s *session) Unserved(typeURL string, errorDetail *statuspb.Status) {
 	if typeURL == healthTypeURL && s.vm != nil {
 		s.vm.ReportHealth(errorDetail == nil, errorDetail.GetMessage())

@@ -79,7 +79,9 @@ func newEncoder(graph *incremental.Graph, m *mesh.Mesh) encoder {
 			host := h.dialect.SeparateHost(h.value)
 			return resource(xds.VirtualHost, host.GetName(), host)
 		}),
-		hostlessTables: pure(graph, func(name string) *xds.Resource { return resource(xds.Route, name, envoy.HostlessRouteTable(name)) }),
+		hostlessTables: pure(graph, func(name string) *xds.Resource {
+			return xds.NewHostlessTable(name, xds.Encode(envoy.HostlessRouteTable(name)))
+		}),
 		hostChunks: pure(graph, func(h in[model.List[model.VirtualHost]]) *xds.Chunk {
 			return xds.Encode(h.dialect.TableHosts(h.value))
 		}),

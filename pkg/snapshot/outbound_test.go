@@ -26,7 +26,7 @@ func TestAVirtualServiceWithNoRuleForACallYieldsToTheNext(t *testing.T) {
 		s := c.subscribe(proxy(model.Sidecar, "plum", test.app))
 		host := decode(t, xds.Route, s.resources()["rds "+test.port]).(*routev3.RouteConfiguration).GetVirtualHosts()[0]
 		want := fmt.Sprintf("outbound|%s|%s|cart.plum.svc.cluster.local", test.port, test.subset)
-		if got := fmt.Sprint(adsclient.ClustersOf(host)); got != "["+want+"]" && got != "map["+want+":1]" {
+		if got := adsclient.ClustersOf(host); !slices.Equal(got, []string{want}) {
 			t.Errorf("%s is routed to %s, want %s", test.app, got, want)
 		}
 	}

@@ -47,6 +47,11 @@ func (s *Subscription) Demand(t xds.Type, names iter.Seq[string]) {
 	}
 }
 
+// KeepWholeTables has the proxy's virtual hosts put in their route tables, although it could take them one by one.
+func (s *Subscription) KeepWholeTables() {
+	s.edit(func() { s.proxy.Traits.VirtualHosts = false })
+}
+
 // SetOwnSecrets replaces the proxy's workload certificate and roots.
 func (s *Subscription) SetOwnSecrets(own []model.Secret) {
 	s.edit(func() { s.own = model.ListOf(own...) })

@@ -1,6 +1,7 @@
 package xds
 
 import (
+	"slices"
 	"time"
 )
 
@@ -32,6 +33,9 @@ type conversation struct {
 	warmingSince time.Time
 	// emptyTables are the route tables that were sent, and whose virtual hosts must follow.
 	emptyTables *names
+	// wholeTables says that the client came with tables that have their hosts in them. Given a hostless one
+	// in place of such a table, Envoy would answer 404 until the hosts followed.
+	wholeTables bool
 	bridge      bridge
 	// keptSince is when a client that picks its clusters by name was last left one that is gone.
 	keptSince time.Time
@@ -86,6 +90,12 @@ func (c *conversation) receive(t Type, r *request, now time.Time) (*update, erro
 		w.owe(w.names)
 	case t == Listener && w.wildcard() && (r.hasVersion || len(r.held) > 0 || c.watches[Endpoint].open):
 		c.resumedAt = now
+	case t == Route && len(r.held) > 0 && !slices.ContainsFunc(r.held, (*Resource).hostless):
+		c.wholeTables, c.phase = true, settled // The round may have hostless tables, so it starts again.
+	}
+	if c.wholeTables {
+		// A subscription may be left from earlier hostless tables. An answer would have Envoy rebuild those.
+		c.watches[VirtualHost].open = false
 	}
 	answered := w.answer(r, now)
 	if answered != nil && t == Endpoint && w.owed == nil && c.warming.without(w.names) == nil {
@@ -194,8 +204,8 @@ func (c *conversation) pushEndpoints(now time.Time, keep func(*Resource) bool) {
 
 func (c *conversation) pushRoutes(now time.Time) {
 	c.push(Listener, now, target{set: c.round[Listener]})
-	if sent := c.push(Route, now, target{set: c.routeTables(now)}); sent != nil && c.round[VirtualHost] != nil {
-		c.emptyTables = c.emptyTables.with(namesWhere(sent.changed, (*Resource).Name))
+	if sent := c.push(Route, now, target{set: c.routeTables(now)}); sent != nil {
+		c.emptyTables = c.emptyTables.with(namesWhere(where(sent.changed, (*Resource).hostless), (*Resource).Name))
 	}
 	c.pushVirtualHosts(now)
 }

@@ -47,6 +47,8 @@ func snapshotOf(spec string) *Snapshot {
 		case t == Cluster && strings.Contains(spec, "eds:"+name+"="):
 			r = NewEndpointCluster(name, chunk)
 			clusters[name] = r
+		case t == Route && content == "":
+			r = NewHostlessTable(name, chunk)
 		case t == Endpoint && clusters[name] != nil:
 			r = NewEndpoints(clusters[name], chunk)
 		}

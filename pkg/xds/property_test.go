@@ -192,25 +192,30 @@ func (w world) snapshot(separateHosts bool) *Snapshot {
 // link joins a client to a conversation, and holds what is under way between them.
 type link struct {
 	*envoy
-	t        *rapid.T
-	c        *conversation
-	now      time.Time
-	snapshot *Snapshot
-	replies  []reply
+	t       *rapid.T
+	c       *conversation
+	now     time.Time
+	world   world
+	replies []reply
 	// excused is set once the client has been put where the protocol cannot keep its routes whole.
 	excused bool
 }
 
 func newLink(t *rapid.T, client *envoy, w world) *link {
-	l := &link{envoy: client, t: t, now: time.Unix(1, 0), snapshot: w.snapshot(client.separateHosts)}
+	l := &link{envoy: client, t: t, now: time.Unix(1, 0), world: w}
 	l.reconnect()
 	return l
 }
 
 func (l *link) reconnect() {
 	l.c, l.replies = newConversation(l.delta, patience), nil
-	l.c.offer(l.snapshot, l.now)
+	l.offer(l.world)
 	l.connect()
+}
+
+func (l *link) offer(w world) {
+	l.world = w
+	l.c.offer(w.snapshot(l.separateHosts), l.now)
 }
 
 func (l *link) advance() {
@@ -224,6 +229,11 @@ func (l *link) deliverRequest() {
 		l.requests = l.requests[1:]
 		l.t.Logf("-> %+v", a)
 		must(l.c.receive(a.typ, a.decoded(l.delta), l.now))
+		if l.c.wholeTables && l.separateHosts { // All that it held were the empty answers for unknown tables.
+			l.separateHosts = false
+			clear(l.held[VirtualHost])
+			l.offer(l.world)
+		}
 		l.advance()
 	}
 }
@@ -277,8 +287,7 @@ func TestEnvoyEndsWhereAFreshClientDoesAndNeverRoutesToNothing(t *testing.T) {
 					l.deliverReply()
 				case step < 18:
 					w = worlds.Draw(t, "world")
-					l.snapshot = w.snapshot(l.separateHosts)
-					l.c.offer(l.snapshot, l.now)
+					l.offer(w)
 					l.advance()
 				case step == 18:
 					l.settle()

@@ -41,7 +41,7 @@ type Resource struct {
 
 // NewResource makes a resource of the message that the chunks add up to. Its version is their hash.
 func NewResource(t Type, name string, chunks ...*Chunk) *Resource {
-	return newResource(t, name, "", chunks)
+	return newResource(t, name, versionOf("", chunks...), chunks...)
 }
 
 // NewEndpointCluster makes a cluster whose endpoints are the [Endpoint] resource of the same name.
@@ -51,21 +51,37 @@ func NewEndpointCluster(name string, cluster *Chunk) *Resource {
 	return r
 }
 
+// hostlessPrefix starts the version of a hostless table, so that a client which reconnects shows that it has one.
+const hostlessPrefix = "vhds-"
+
+// NewHostlessTable makes a route table whose hosts are [VirtualHost] resources.
+func NewHostlessTable(name string, table *Chunk) *Resource {
+	return newResource(Route, name, hostlessPrefix+versionOf("", table), table)
+}
+
+func (r *Resource) hostless() bool { return strings.HasPrefix(r.version, hostlessPrefix) }
+
 // NewEndpoints makes the endpoints of a cluster. Their version covers the cluster's, so a client that
 // lost its stream between a changed cluster and its endpoints gets them when it reconnects.
 func NewEndpoints(cluster *Resource, assignment *Chunk) *Resource {
-	return newResource(Endpoint, cluster.name, cluster.version, []*Chunk{assignment})
+	return newResource(Endpoint, cluster.name, versionOf(cluster.version, assignment), assignment)
 }
 
-func newResource(t Type, name, salt string, chunks []*Chunk) *Resource {
+func versionOf(salt string, chunks ...*Chunk) string {
 	hash := sha256.New()
 	hash.Write([]byte(salt))
-	size := 0
 	for _, chunk := range chunks {
 		hash.Write(chunk.sum[:])
+	}
+	return hex.EncodeToString(hash.Sum(nil)[:8])
+}
+
+func newResource(t Type, name, version string, chunks ...*Chunk) *Resource {
+	size := 0
+	for _, chunk := range chunks {
 		size += len(chunk.data)
 	}
-	r := &Resource{name: name, version: hex.EncodeToString(hash.Sum(nil)[:8]), body: chunks}
+	r := &Resource{name: name, version: version, body: chunks}
 
 	// Field 2 holds the Any both in a DiscoveryResponse and in a delta Resource. Written last,
 	// it makes the state-of-the-world record a suffix of the delta record.

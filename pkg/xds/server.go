@@ -40,6 +40,9 @@ type Session interface {
 	Start(stream *Stream) error
 	// Subscribed gives the names of a type after each change. An update made during the call answers them.
 	Subscribed(t Type, names iter.Seq[string])
+	// KeepWholeTables says that the client must not be sent hostless route tables. The session updates
+	// the stream during the call, if it has offered any.
+	KeepWholeTables()
 	// Unserved passes on a request for any other type URL. It gets no response.
 	Unserved(typeURL string, errorDetail *statuspb.Status)
 	Close()

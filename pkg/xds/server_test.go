@@ -136,6 +136,8 @@ func (s *session) Subscribed(_ Type, names iter.Seq[string]) {
 	}
 }
 
+func (*session) KeepWholeTables() {}
+
 func (s *session) Unserved(url string, detail *statuspb.Status) {
 	s.note("%s: %s", url, detail.GetMessage())
 }

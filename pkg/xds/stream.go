@@ -104,10 +104,13 @@ func (s *Stream) handle(r *request) error {
 
 	now := time.Now()
 	w := &s.conversation.watches[t]
-	before := w.names
+	before, wholeBefore := w.names, s.conversation.wholeTables
 	answered, err := s.conversation.receive(t, r, now)
 	if err != nil {
 		return err
+	}
+	if s.conversation.wholeTables != wholeBefore {
+		s.session.KeepWholeTables()
 	}
 	if w.names != before {
 		s.session.Subscribed(t, w.names.explicit())

@@ -164,6 +164,10 @@ func TestDeltaSubscriptions(t *testing.T) {
 			s.ack(VirtualHost).subscribe(Route, "r", "q").gets("rds q=")
 			s.ack(Route).gets("vhds q/a=2")
 		},
+		"a client that comes with whole tables hears nothing of the hosts that it once had": func(s *script) {
+			s.offer("rds:r=new").resume("vhds:r/a=1", VirtualHost).resume("rds:r=old", Route, "r").gets("rds r=new")
+			s.ack(Route).resume("vhds:r/a=1", VirtualHost)
+		},
 		"the hosts of a table stay while a draining listener has it": func(s *script) {
 			s.offer("rds:r= vhds:r/a=1").subscribe(Route, "r").gets("rds r=")
 			s.subscribe(VirtualHost).ack(Route).gets("vhds r/a=1")

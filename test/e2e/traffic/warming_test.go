@@ -7,8 +7,12 @@ import (
 	"sync/atomic"
 	"testing"
 
+	corev3 "github.com/envoyproxy/go-control-plane/envoy/config/core/v3"
+	discoveryv3 "github.com/envoyproxy/go-control-plane/envoy/service/discovery/v3"
 	"google.golang.org/grpc"
+	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/types/known/emptypb"
+	"google.golang.org/protobuf/types/known/structpb"
 
 	"fairlead/pkg/xds"
 	"fairlead/test/rig"
@@ -21,6 +25,8 @@ type relay struct {
 	// holding has the relay withhold the next endpoints until cut gets a value, and then break the stream.
 	holding atomic.Bool
 	cut     chan struct{}
+	// addition, if it is set, is merged into the first request of each stream.
+	addition atomic.Pointer[[]byte]
 }
 
 func startRelay(t *testing.T, to string) *relay {
@@ -34,8 +40,13 @@ func startRelay(t *testing.T, to string) *relay {
 		}
 		go func() {
 			var request emptypb.Empty
-			for down.RecvMsg(&request) == nil && up.SendMsg(&request) == nil {
-				request.Reset()
+			for addition := r.addition.Load(); down.RecvMsg(&request) == nil; addition = nil {
+				if message := request.ProtoReflect(); addition != nil {
+					message.SetUnknown(append(message.GetUnknown(), *addition...))
+				}
+				if up.SendMsg(&request) != nil {
+					return
+				}
 			}
 		}()
 		return r.passResponses(up, down)
@@ -98,6 +109,36 @@ func TestChangedClusterFinishesWarming(t *testing.T) {
 		if timeouts := p.stat(t, `init_fetch_timeout$`); timeouts > 0 {
 			t.Errorf("%s gave up waiting %d times", protocol, timeouts)
 		}
+	}
+	m.RequireNoNACK(t)
+}
+
+func TestAnEnvoyThatArrivesWithWholeTablesKeepsThem(t *testing.T) {
+	t.Parallel()
+	m := newMesh(t, site.Directory(t))
+	vip := freshVIP()
+	m.put(t, "whole", service("shop/whole", vip, m.v1))
+	// The first stream stands for one to a control plane that has no VHDS.
+	wholeTables, err := proto.Marshal(&discoveryv3.DeltaDiscoveryRequest{Node: &corev3.Node{
+		Metadata: &structpb.Struct{Fields: map[string]*structpb.Value{"WHOLE_ROUTE_TABLES": structpb.NewStringValue("true")}},
+	}})
+	rig.Check(t, err)
+	r := startRelay(t, m.XDS)
+	r.addition.Store(&wholeTables)
+	p := m.startSidecar(t, "delta", "--xds-address", r.address)
+	calls := p.startLoad(t, probe{host: "whole"})
+	calls.await(t, "v1")
+
+	r.addition.Store(nil)
+	r.holding.Store(true)
+	r.cut <- struct{}{}
+	m.put(t, "whole", service("shop/whole", vip, m.v2))
+	calls.await(t, "v2")
+	m.put(t, "later", service("shop/later", freshVIP(), m.v1))
+	p.expect(t, probe{host: "later", want: "v1"})
+	calls.finish(t, "v1", "v2")
+	if routes, err := p.Admin("/config_dump?resource=dynamic_route_configs"); err != nil || contains(routes, `"vhds"`) == nil {
+		t.Errorf("the sidecar was moved to VHDS (%v): %s", err, routes)
 	}
 	m.RequireNoNACK(t)
 }
