@@ -39,7 +39,7 @@ func Check(o object.Object) []model.Problem {
 	case *networking.ServiceEntry:
 		checkServiceEntry(spec, &o.Spec, o.Labels)
 	case *networking.WorkloadEntry:
-		checkSelectableEntry(spec, &o.Spec)
+		checkSelectableEntry(spec, &o.Spec, o.Annotations)
 	case *networking.WorkloadGroup:
 		checkWorkloadGroup(spec, &o.Spec)
 	case *security.PeerAuthentication:

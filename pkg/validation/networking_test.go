@@ -125,6 +125,7 @@ func TestWorkloads(t *testing.T) {
 	}.check(t, object.WorkloadEntry, "%s", "spec")
 	verdicts{
 		"":                                       "template",
+		"template: {network: far}":               "?template.network",
 		"template: {}, probe: {grpc: {port: 1}}": "",
 		"template: {ports: {web: 0}}, probe: {periodSeconds: -1}":                    "template.ports.web probe probe.periodSeconds",
 		"template: {}, probe: {httpGet: {httpHeaders: [{name: a_b}]}}":               "probe.httpGet.port probe.httpGet.httpHeaders[0].name",

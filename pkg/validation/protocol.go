@@ -33,6 +33,6 @@ func checkListenerProtocol(f *field, protocol string) {
 	case isProtocol(protocol, "HTTP_PROXY"):
 		f.warnf("acts as HTTP: only the services that have this port are reached through it")
 	case isProtocol(protocol, "UDP"):
-		f.warnf("has no effect: proxies carry no UDP")
+		f.warnf("is not carried: proxies take only TCP")
 	}
 }

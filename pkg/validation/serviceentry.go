@@ -104,6 +104,7 @@ func checkEntryEndpoints(f *field, entry *api.ServiceEntry, portNames distinct[s
 			continue
 		}
 		checkWorkloadEntry(f, endpoint)
+		warnOfNetwork(f, endpoint)
 		totalWeight += uint64(max(endpoint.Weight, 1))
 		for name := range sorted(endpoint.Ports) {
 			if portNames[name] == nil {

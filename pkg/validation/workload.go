@@ -19,14 +19,21 @@ func checkWorkloadEntry(f *field, entry *api.WorkloadEntry) {
 	case !isIP(address) && !isDomain(address):
 		f.errorf("%q is not an IP address, a DNS name or unix:///PATH", address)
 	}
-	if entry.Address != "" && entry.Network != "" {
+}
+
+func warnOfNetwork(f *field, entry *api.WorkloadEntry) {
+	if entry.Network != "" {
 		f.child("network").warnf("does not affect routing: proxies on every network dial the address directly")
 	}
 }
 
 // checkSelectableEntry checks a WorkloadEntry that is an object of its own, which any kind of service may select.
-func checkSelectableEntry(f *field, entry *api.WorkloadEntry) {
+func checkSelectableEntry(f *field, entry *api.WorkloadEntry, annotations map[string]string) {
 	checkWorkloadEntry(f, entry)
+	// A group has the warning for all the VMs that register in it.
+	if entry.Address != "" && annotations["istio.io/autoRegistrationGroup"] == "" {
+		warnOfNetwork(f, entry)
+	}
 	if !isIP(entry.Address) && isDomain(entry.Address) {
 		f.child("address").warnf("is a name, so only a ServiceEntry that is resolved by DNS sends traffic to it")
 	}
@@ -58,6 +65,7 @@ func checkWorkloadTemplate(f *field, entry *api.WorkloadEntry) {
 func checkWorkloadGroup(f *field, group *api.WorkloadGroup) {
 	if f := f.child("template"); f.require(group.Template != nil) {
 		checkWorkloadTemplate(f, group.Template)
+		warnOfNetwork(f, group.Template)
 	}
 	checkLabels(f.child("metadata.labels"), group.Metadata.GetLabels())
 	checkCount(f.child("metadata.labels"), len(group.Metadata.GetLabels()), maxWorkloadLabels)
