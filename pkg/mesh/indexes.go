@@ -19,8 +19,10 @@ const meshGateway = "mesh"
 type indexes struct {
 	// These hold only the VirtualServices that apply to sidecars.
 	routesByHost, routesByDestination *incremental.Index[model.Host, store.VirtualService]
-	routesByZone                      *incremental.Index[Zone, store.VirtualService]
-	routesByGroup                     *incremental.Index[Group, store.VirtualService]
+	// tlsRoutesByWildcard files those with TLS rules under the wildcards that are wider than their hosts.
+	tlsRoutesByWildcard *incremental.Index[model.Host, store.VirtualService]
+	routesByZone        *incremental.Index[Zone, store.VirtualService]
+	routesByGroup       *incremental.Index[Group, store.VirtualService]
 
 	routesByGateway *incremental.Index[string, store.VirtualService]
 	servicesByZone  *incremental.Index[Zone, model.Service]
@@ -40,6 +42,7 @@ func (m *Mesh) newIndexes() indexes {
 	return indexes{
 		routesByHost:        incremental.NewIndex(routes, store.ByAge, m.sidecarHosts),
 		routesByDestination: incremental.NewIndex(routes, store.ByAge, m.sidecarDestinations),
+		tlsRoutesByWildcard: incremental.NewIndex(routes, store.ByAge, m.widerTLSHosts),
 		routesByGateway:     incremental.NewIndex(routes, store.ByAge, gatewaysOf),
 		routesByZone: incremental.NewIndex(routes, store.ByAge, func(vs *store.VirtualService) []Zone {
 			return convertAll(m.sidecarHosts(vs), m.zoneOf)
@@ -116,6 +119,15 @@ func (m *Mesh) sidecarHosts(vs *store.VirtualService) []model.Host {
 		return nil
 	}
 	return m.hostsOf(vs)
+}
+
+func (m *Mesh) widerTLSHosts(vs *store.VirtualService) (wider []model.Host) {
+	if len(vs.Spec.GetTls()) > 0 {
+		for _, host := range m.sidecarHosts(vs) {
+			wider = append(wider, host.Wildcards()[1:]...)
+		}
+	}
+	return wider
 }
 
 func (m *Mesh) sidecarDestinations(vs *store.VirtualService) (hosts []model.Host) {

@@ -95,7 +95,11 @@ func (b *outboundBuilder) addPort(port model.ServicePort) {
 	}
 	if !protocol.IsHTTP() {
 		sharesAddress := len(addresses) == 0 || slices.ContainsFunc(addresses, isRange)
-		for _, chain := range b.streamChains(port.Number, protocol == model.TLS, sharesAddress) {
+		chains := b.streamChains(port.Number, protocol == model.TLS, sharesAddress)
+		if protocol == model.TLS && b.service.Host.IsWildcard() {
+			chains = append(chains, b.narrowerTLSChains(port.Number)...)
+		}
+		for _, chain := range chains {
 			b.claim(place, addresses, chain)
 		}
 	}
@@ -167,6 +171,16 @@ func (b *outboundBuilder) streamChains(port uint32, isTLS, sharesAddress bool) [
 		}
 		for i := range chains {
 			chains[i].Match.ServerName = name
+		}
+	}
+	return chains
+}
+
+// narrowerTLSChains returns the chains of the VirtualServices that route some of a wildcard service's names.
+func (b *outboundBuilder) narrowerTLSChains(port uint32) (chains []model.Chain) {
+	for _, vs := range b.index.tlsRoutesByWildcard.Get(b.v.Reader, b.service.Host) {
+		if b.importsRoutes(b.v, vs, port) {
+			chains = append(chains, (&router{Mesh: b.Mesh, v: b.v, vs: vs, gateway: meshGateway, port: port}).tlsChains()...)
 		}
 	}
 	return chains

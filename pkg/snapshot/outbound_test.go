@@ -2,11 +2,13 @@ package snapshot_test
 
 import (
 	"fmt"
+	"maps"
 	"slices"
 	"testing"
 
 	listenerv3 "github.com/envoyproxy/go-control-plane/envoy/config/listener/v3"
 	routev3 "github.com/envoyproxy/go-control-plane/envoy/config/route/v3"
+	tcpv3 "github.com/envoyproxy/go-control-plane/envoy/extensions/filters/network/tcp_proxy/v3"
 
 	"fairlead/pkg/model"
 	"fairlead/pkg/object"
@@ -51,6 +53,28 @@ func TestTLSHostsThatShareARangeAreToldApartByServerName(t *testing.T) {
 		if slices.Sort(names); !slices.Equal(names, []string{"a.test", "b.test"}) {
 			t.Errorf("at %s, the chains match the names %q", address, names)
 		}
+	}
+}
+
+func TestATLSRuleMayRouteOneNameOfAWildcardService(t *testing.T) {
+	c := newCompiler(t)
+	s := c.subscribe(proxy(model.Sidecar, "plum", "client"))
+	c.put(service("plum/egress"),
+		manifest(object.ServiceEntry, "plum/all", "spec: {hosts: ['*.example.test'], ports: [{name: tls, number: 443, protocol: TLS}]}"))
+	c.put(manifest(object.VirtualService, "plum/one",
+		"spec: {hosts: [a.example.test], tls: [{match: [{sniHosts: [a.example.test]}], route: [{destination: {host: egress}}]}]}"))
+	requireWellFormed(t, s)
+	got := map[string]string{}
+	for _, chain := range s.listener(t, "0.0.0.0_443").GetFilterChains() {
+		var forwarding tcpv3.TcpProxy
+		if err := chain.GetFilters()[0].GetTypedConfig().UnmarshalTo(&forwarding); err != nil {
+			t.Fatal(err)
+		}
+		got[chain.GetFilterChainMatch().GetServerNames()[0]] = forwarding.GetCluster()
+	}
+	want := map[string]string{"a.example.test": "outbound|80||egress.plum.svc.cluster.local", "*.example.test": "outbound|443||*.example.test"}
+	if !maps.Equal(got, want) {
+		t.Errorf("the names go to %v, want %v", got, want)
 	}
 }
 
