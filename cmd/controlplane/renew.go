@@ -65,7 +65,8 @@ func enroll(cmd *cobra.Command, enrollment identity.Enrollment) (identity.Caller
 	defer cancel()
 	caller, err := identity.Enroll(ctx, enrollment)
 	if err == nil {
-		fmt.Fprintf(cmd.ErrOrStderr(), "%s has a certificate for %s until %s\n", enrollment.Dir, caller.Identity, caller.Expires.Format(time.DateOnly))
+		fmt.Fprintf(cmd.ErrOrStderr(), "%s has a certificate for %s until %s\n",
+			enrollment.Dir, caller.Identity, caller.Expires.Format(time.DateOnly))
 	}
 	return caller, err
 }

@@ -60,7 +60,8 @@ An empty address turns its port off. With --config-dir, every port but the TLS o
 		flags.StringVar(a.value, a.flag, *a.value, "where to serve "+a.serves)
 	}
 	flags.StringSliceVar(&o.ServerNames, "server-name", nil, "further DNS names or IP addresses for the serving certificate")
-	flags.DurationVar(&o.CertificateLifetime, "certificate-lifetime", o.CertificateLifetime, "lifetime of the certificates of proxies without an agent")
+	flags.DurationVar(&o.CertificateLifetime, "certificate-lifetime", o.CertificateLifetime,
+		"lifetime of the certificates of proxies without an agent")
 	flags.BoolVar(&o.WebhookPolicyFromManifest, "webhook-policy-from-manifest", false, "write only the webhook's caBundle, never its failurePolicy")
 
 	flags.IntVar(&o.StreamsPerSecond, "streams-per-second", o.StreamsPerSecond, "most new ADS streams in a second")

@@ -109,7 +109,9 @@ func (b Bootstrap) xdsCluster() *clusterv3.Cluster {
 		options.CommonHttpProtocolOptions = &corev3.HttpProtocolOptions{MaxConnectionDuration: durationpb.New(time.Hour)}
 	}
 	if t := b.TLS.Value; b.TLS.Set {
-		context := &tlsv3.CommonTlsContext{AlpnProtocols: []string{"h2"}, TlsParams: tlsParameters(model.TLSParameters{MinVersion: 12, MaxVersion: 13})}
+		context := &tlsv3.CommonTlsContext{
+			AlpnProtocols: []string{"h2"}, TlsParams: tlsParameters(model.TLSParameters{MinVersion: 12, MaxVersion: 13}),
+		}
 		// Every workload's certificate leads to the same roots. Only the name sets the control plane apart.
 		validateWith(context, t.secretFile(rootsSecret), &tlsv3.CertificateValidationContext{
 			MatchTypedSubjectAltNames: peerMatchers(model.ListOf(t.ServerName)),
@@ -145,8 +147,10 @@ const (
 
 func (t BootstrapTLS) secretFile(name string) *tlsv3.SdsSecretConfig {
 	return &tlsv3.SdsSecretConfig{Name: name, SdsConfig: &corev3.ConfigSource{
-		ResourceApiVersion:    corev3.ApiVersion_V3,
-		ConfigSourceSpecifier: &corev3.ConfigSource_PathConfigSource{PathConfigSource: &corev3.PathConfigSource{Path: path.Join(t.Dir, name+".yaml")}},
+		ResourceApiVersion: corev3.ApiVersion_V3,
+		ConfigSourceSpecifier: &corev3.ConfigSource_PathConfigSource{
+			PathConfigSource: &corev3.PathConfigSource{Path: path.Join(t.Dir, name+".yaml")},
+		},
 	}}
 }
 
@@ -170,7 +174,9 @@ func (b Bootstrap) GRPC(serverListeners string) ([]byte, error) {
 	type object = map[string]any
 	channel, bootstrap := object{"type": "insecure"}, object{"server_listener_resource_name_template": serverListeners + "%s"}
 	if t := b.TLS.Value; b.TLS.Set {
-		files := object{"ca_certificate_file": t.RootsFile, "certificate_file": t.ClientFile, "private_key_file": t.ClientFile, "refresh_interval": "60s"}
+		files := object{
+			"ca_certificate_file": t.RootsFile, "certificate_file": t.ClientFile, "private_key_file": t.ClientFile, "refresh_interval": "60s",
+		}
 		channel = object{"type": "tls", "config": files}
 		bootstrap["certificate_providers"] = object{certificateProvider: object{"plugin_name": "file_watcher", "config": files}}
 		b.Node.Traits.Credentials = model.AgentCredentials

@@ -31,9 +31,11 @@ func (d Dialect) grpcServerChain(l *model.Listener, c model.Chain) *listenerv3.F
 		Match: routeMatch(model.Match{}), Action: &routev3.Route_NonForwardingAction{NonForwardingAction: &routev3.NonForwardingAction{}},
 	}}}
 	chain := &listenerv3.FilterChain{Name: c.Name, Filters: []*listenerv3.Filter{httpConnectionFilter(&hcmv3.HttpConnectionManager{
-		StatPrefix:     c.Name,
-		RouteSpecifier: &hcmv3.HttpConnectionManager_RouteConfig{RouteConfig: &routev3.RouteConfiguration{Name: c.Name, VirtualHosts: []*routev3.VirtualHost{everything}}},
-		HttpFilters:    append(d.requestGuards(l), routerFilter()),
+		StatPrefix: c.Name,
+		RouteSpecifier: &hcmv3.HttpConnectionManager_RouteConfig{RouteConfig: &routev3.RouteConfiguration{
+			Name: c.Name, VirtualHosts: []*routev3.VirtualHost{everything},
+		}},
+		HttpFilters: append(d.requestGuards(l), routerFilter()),
 	})}}
 	if c.TLS.Mode == model.MeshTLS {
 		// A gRPC server refuses to match names. The mesh's roots alone decide who its peers are.

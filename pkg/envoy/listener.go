@@ -26,7 +26,8 @@ func (d Dialect) Listener(l model.Listener) *listenerv3.Listener {
 		return listener
 	}
 	for _, address := range addresses[1:] {
-		listener.AdditionalAddresses = append(listener.AdditionalAddresses, &listenerv3.AdditionalAddress{Address: addressOf(address.String(), l.Port)})
+		additional := &listenerv3.AdditionalAddress{Address: addressOf(address.String(), l.Port)}
+		listener.AdditionalAddresses = append(listener.AdditionalAddresses, additional)
 	}
 	listener.FilterChains = convertAll(l.Chains, func(c model.Chain) *listenerv3.FilterChain { return d.filterChain(&l, c) })
 	if l.Fallback.Set {

@@ -129,7 +129,8 @@ func (m *Mesh) buildInbound(r incremental.Reader, key inboundKey) Inbound {
 	if captures {
 		listener := model.Listener{
 			Name: "virtualInbound", Addresses: wildcardsOf(key.traits), Port: settings.inboundPort,
-			Direction: model.Inbound, Binding: model.Capturing, Chains: model.ListOf(captured...), Options: settings.listeners, Access: key.guard.access,
+			Direction: model.Inbound, Binding: model.Capturing, Chains: model.ListOf(captured...),
+			Options: settings.listeners, Access: key.guard.access,
 		}
 		if key.traits.Interception == model.InterceptTProxy {
 			listener.Binding = model.Transparent
@@ -152,7 +153,9 @@ func inboundCluster(port inboundPort, traits model.Traits, defaults model.Pool) 
 		cluster.Resolution = model.OriginalDestination
 	}
 	// The capture rules let connections from these addresses through, rather than redirect them again.
-	if to, err := netip.ParseAddr(port.to.Address); traits.Interception != model.InterceptNone && (cluster.Resolution == model.OriginalDestination || err == nil && !to.IsLoopback()) {
+	to, _ := netip.ParseAddr(port.to.Address)
+	leavesLoopback := cluster.Resolution == model.OriginalDestination || to.IsValid() && !to.IsLoopback()
+	if leavesLoopback && traits.Interception != model.InterceptNone {
 		cluster.Source = netip.MustParseAddr("127.0.0.6")
 		if !traits.IPv4 {
 			cluster.Source = netip.MustParseAddr("::6")

@@ -74,7 +74,8 @@ func TestInstances(t *testing.T) {
 			"10.0.0.1:8080 10.0.0.2:8080(unready)",
 		},
 		"of overlapping slices, the ready one counts": {
-			[]string{cart, endpointSlice("a", "IPv4", "{addresses: [10.0.0.1], conditions: {ready: false}}"), endpointSlice("b", "IPv4", "{addresses: [10.0.0.1]}")},
+			[]string{cart, endpointSlice("a", "IPv4", "{addresses: [10.0.0.1], conditions: {ready: false}}"),
+				endpointSlice("b", "IPv4", "{addresses: [10.0.0.1]}")},
 			"10.0.0.1:8080",
 		},
 		"a dual-stack Service uses its first family": {
@@ -86,7 +87,8 @@ func TestInstances(t *testing.T) {
 			"",
 		},
 		"locality is the Node's, or else the slice's zone": {
-			[]string{cart, node, endpointSlice("a", "IPv4", "{addresses: [10.0.0.1], nodeName: n1, zone: z}, {addresses: [10.0.0.2], nodeName: n2, zone: z}")},
+			[]string{cart, node, endpointSlice("a", "IPv4",
+				"{addresses: [10.0.0.1], nodeName: n1, zone: z}, {addresses: [10.0.0.2], nodeName: n2, zone: z}")},
 			"10.0.0.1:8080@north/a 10.0.0.2:8080@/z",
 		},
 		"a Service selects WorkloadEntries that have an IP address": {

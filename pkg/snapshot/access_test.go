@@ -23,7 +23,8 @@ func (c *compiler) reports(parts ...string) bool {
 func TestAPolicyEditCostsOnlyTheWorkloadsThatItSelects(t *testing.T) {
 	t.Parallel()
 	policy := func(app, caller string) string {
-		return manifest(object.AuthorizationPolicy, "plum/"+app, "spec: {selector: {matchLabels: {app: %s}}, rules: [{from: [{source: {namespaces: [%s]}}]}]}", app, caller)
+		return manifest(object.AuthorizationPolicy, "plum/"+app,
+			"spec: {selector: {matchLabels: {app: %s}}, rules: [{from: [{source: {namespaces: [%s]}}]}]}", app, caller)
 	}
 	cost := func(apps int) uint64 {
 		c := newCompiler(t)
@@ -50,9 +51,10 @@ func TestAPolicyEditCostsOnlyTheWorkloadsThatItSelects(t *testing.T) {
 func TestPoliciesThatCannotBeFollowedAreReportedWithoutAProxy(t *testing.T) {
 	for want, text := range map[string]string{
 		`no usable authorizer "gone"`: manifest(object.AuthorizationPolicy, "plum/a", "spec: {action: CUSTOM, provider: {name: gone}, rules: [{}]}"),
-		"more than 1024 bytes":        manifest(object.AuthorizationPolicy, "plum/a", "spec: {rules: [{to: [{operation: {paths: [%s]}}]}]}", strings.Repeat("/a", 513)),
-		"OpenID discovery":            manifest(object.RequestAuthentication, "plum/a", "spec: {jwtRules: [{issuer: a}]}"),
-		"no waypoints":                manifest(object.RequestAuthentication, "plum/a", "spec: {targetRefs: [{kind: Service, name: a}]}"),
+		"more than 1024 bytes": manifest(object.AuthorizationPolicy, "plum/a",
+			"spec: {rules: [{to: [{operation: {paths: [%s]}}]}]}", strings.Repeat("/a", 513)),
+		"OpenID discovery": manifest(object.RequestAuthentication, "plum/a", "spec: {jwtRules: [{issuer: a}]}"),
+		"no waypoints":     manifest(object.RequestAuthentication, "plum/a", "spec: {targetRefs: [{kind: Service, name: a}]}"),
 	} {
 		c := newCompiler(t)
 		if c.put(text); !c.reports("plum/a", want) {
@@ -67,7 +69,8 @@ func TestPoliciesThatCannotBeFollowedAreReportedWithoutAProxy(t *testing.T) {
 func TestWhatAGRPCClientCannotHonourIsReported(t *testing.T) {
 	c := newCompiler(t)
 	c.put(service("plum/cart"),
-		manifest(object.VirtualService, "plum/cart", "spec: {hosts: [cart], http: [{timeout: 1s, rewrite: {uri: /a}, route: [{destination: {host: cart}}]}]}"),
+		manifest(object.VirtualService, "plum/cart",
+			"spec: {hosts: [cart], http: [{timeout: 1s, rewrite: {uri: /a}, route: [{destination: {host: cart}}]}]}"),
 		manifest(object.DestinationRule, "plum/cart", `spec: {host: cart, trafficPolicy: {loadBalancer: {simple: RANDOM},
   connectionPool: {http: {http2MaxRequests: 9}}, outlierDetection: {interval: 1s, minHealthPercent: 5}}}`))
 	if c.subscribe(proxy(model.Sidecar, "plum", "web")); len(c.problems) > 0 {

@@ -114,7 +114,8 @@ func (s meshShape) service(i, variant int) string {
 	for port := range s.ports {
 		fmt.Fprintf(&list, "{name: %s-%d, port: %d, appProtocol: %s},", s.protocol, port, 80+port, []string{s.protocol, "http2"}[variant])
 	}
-	return fmt.Sprintf("{apiVersion: v1, kind: Service, metadata: {name: s%d, namespace: n%d}, spec: {clusterIP: %s, selector: {app: s%[1]d}, ports: [%[4]s]}}",
+	return fmt.Sprintf("{apiVersion: v1, kind: Service, metadata: {name: s%d, namespace: n%d}, "+
+		"spec: {clusterIP: %s, selector: {app: s%[1]d}, ports: [%[4]s]}}",
 		i, i%s.namespaces, numberedAddress(96, i), &list)
 }
 
@@ -124,16 +125,19 @@ func (s meshShape) slice(i, endpoints int) string {
 		fmt.Fprintf(&list, "{addresses: [%s]},", numberedAddress(30, 2*i+n))
 	}
 	return fmt.Sprintf(`{apiVersion: discovery.k8s.io/v1, kind: EndpointSlice, addressType: IPv4, ports: [{name: %s-0, port: 80}], endpoints: [%s],
-  metadata: {name: s%d, namespace: n%d, labels: {kubernetes.io/service-name: s%[3]d, endpointslice.kubernetes.io/managed-by: endpointslice-controller.k8s.io}}}`,
+  metadata: {name: s%d, namespace: n%d,
+    labels: {kubernetes.io/service-name: s%[3]d, endpointslice.kubernetes.io/managed-by: endpointslice-controller.k8s.io}}}`,
 		s.protocol, &list, i, i%s.namespaces)
 }
 
 func (s meshShape) routes(i, rules, variant int) string {
 	var list strings.Builder
 	for rule := range rules {
-		fmt.Fprintf(&list, "{match: [{uri: {prefix: /r%d/}}], timeout: %ds, route: [{destination: {host: s%d, port: {number: 80}}}]},", rule, 1+variant/(rule+1), i)
+		fmt.Fprintf(&list, "{match: [{uri: {prefix: /r%d/}}], timeout: %ds, route: [{destination: {host: s%d, port: {number: 80}}}]},",
+			rule, 1+variant/(rule+1), i)
 	}
-	return fmt.Sprintf("{apiVersion: networking.istio.io/v1, kind: VirtualService, metadata: {name: s%d, namespace: n%d}, spec: {hosts: [s%[1]d], gateways: [mesh, n0/front], http: [%[3]s]}}",
+	return fmt.Sprintf("{apiVersion: networking.istio.io/v1, kind: VirtualService, metadata: {name: s%d, namespace: n%d}, "+
+		"spec: {hosts: [s%[1]d], gateways: [mesh, n0/front], http: [%[3]s]}}",
 		i, i%s.namespaces, &list)
 }
 

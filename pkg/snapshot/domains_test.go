@@ -14,7 +14,8 @@ import (
 
 func TestADomainHasOneOwnerAndTheLoserIsTold(t *testing.T) {
 	entry := func(name, host, resolution string) string {
-		return manifest(object.ServiceEntry, "plum/"+name, "spec: {hosts: [%s], resolution: %s, ports: [{name: http, number: 80, protocol: HTTP}]}", host, resolution)
+		return manifest(object.ServiceEntry, "plum/"+name,
+			"spec: {hosts: [%s], resolution: %s, ports: [{name: http, number: 80, protocol: HTTP}]}", host, resolution)
 	}
 	for _, test := range []struct{ winner, loser, domain, host string }{
 		{entry("short", "cart.plum", "DNS"), service("plum/cart"), "cart.plum", "cart.plum:80"},

@@ -98,7 +98,8 @@ func TestANamespaceThatIsNotImportedChangesNothing(t *testing.T) {
 		service("plum/cart"), slice("plum/cart", "10.2.0.2"),
 		route("plum/capture", "pay.fig.svc.cluster.local", "9s"),
 		manifest(object.ServiceEntry, "plum/capture", "spec: {hosts: [pay.fig], resolution: DNS, ports: [{name: http, number: 80, protocol: HTTP}]}"),
-		manifest(object.DestinationRule, "plum/capture", "spec: {host: '*.svc.cluster.local', trafficPolicy: {tls: {mode: DISABLE}, loadBalancer: {simple: RANDOM}}}"),
+		manifest(object.DestinationRule, "plum/capture",
+			"spec: {host: '*.svc.cluster.local', trafficPolicy: {tls: {mode: DISABLE}, loadBalancer: {simple: RANDOM}}}"),
 	} {
 		before, openBefore := scoped.resources(), open.resources()
 		c.put(change)
@@ -114,7 +115,8 @@ func TestANamespaceThatIsNotImportedChangesNothing(t *testing.T) {
 func TestRollingAHeadlessServiceLeavesRoutesAlone(t *testing.T) {
 	c := newCompiler(t)
 	c.put(manifest(object.Service, "plum/logs", "spec: {clusterIP: None, ports: [{name: http, port: 80}]}"), slice("plum/logs", "10.2.0.1"),
-		manifest(object.Gateway, "plum/edge", "spec: {selector: {app: edge}, servers: [{port: {name: http, number: 80, protocol: HTTP}, hosts: ['*']}]}"),
+		manifest(object.Gateway, "plum/edge",
+			"spec: {selector: {app: edge}, servers: [{port: {name: http, number: 80, protocol: HTTP}, hosts: ['*']}]}"),
 		manifest(object.VirtualService, "plum/logs", "spec: {hosts: ['*'], gateways: [edge], http: [{route: [{destination: {host: logs}}]}]}"))
 	for i, role := range []model.Role{model.Gateway, model.Sidecar} {
 		s := c.subscribe(proxy(role, "plum", "edge"))

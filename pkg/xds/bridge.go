@@ -107,8 +107,10 @@ func unmatchableRoute(cluster string) *routev3.Route {
 		return &routev3.HeaderMatcher{Name: bridgeRoute, HeaderMatchSpecifier: &routev3.HeaderMatcher_PresentMatch{PresentMatch: is}}
 	}
 	return &routev3.Route{
-		Name:   bridgeRoute,
-		Match:  &routev3.RouteMatch{PathSpecifier: &routev3.RouteMatch_Prefix{Prefix: "/"}, Headers: []*routev3.HeaderMatcher{present(true), present(false)}},
+		Name: bridgeRoute,
+		Match: &routev3.RouteMatch{
+			PathSpecifier: &routev3.RouteMatch_Prefix{Prefix: "/"}, Headers: []*routev3.HeaderMatcher{present(true), present(false)},
+		},
 		Action: &routev3.Route_Route{Route: &routev3.RouteAction{ClusterSpecifier: &routev3.RouteAction_Cluster{Cluster: cluster}}},
 	}
 }

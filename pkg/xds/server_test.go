@@ -334,7 +334,8 @@ func TestNewStreamsAreRateLimited(t *testing.T) {
 			outcomes[status.Code(err)]++
 		}
 		// The burst is served at once, and a second's worth more in turn. The last of those races its deadline.
-		if served := outcomes[codes.OK]; served < 39 || served > 40 || served+outcomes[codes.ResourceExhausted] != 100 || time.Since(start) > admissionWait {
+		served := outcomes[codes.OK]
+		if served < 39 || served > 40 || served+outcomes[codes.ResourceExhausted] != 100 || time.Since(start) > admissionWait {
 			h.t.Errorf("after %s, the outcomes are %v", time.Since(start), outcomes)
 		}
 		time.Sleep(time.Second)
