@@ -197,28 +197,35 @@ func (b *gatewayBuilder) eachBinding(s server, visit func(vs *store.VirtualServi
 func (b *gatewayBuilder) streamChains(s server) (chains []model.Chain) {
 	owners := map[model.ChainMatch]model.Ref{}
 	b.eachBinding(s, func(vs *store.VirtualService, hosts []model.Host, bound boundRoutes) {
-		for _, chain := range bound.chains.Items() {
-			name := cmp.Or(chain.Match.ServerName, "*")
-			if s.traffic == passedTLS {
-				// A rule may not take server names that the Gateway does not give it.
-				i := slices.IndexFunc(hosts, func(host model.Host) bool { return host.Covers(name) || name.Covers(host) })
-				if i < 0 {
-					continue
-				}
-				name, _ = name.Intersect(hosts[i])
-				var matchable bool
-				if chain.Match.ServerName, matchable = serverNameOf(name); !matchable {
-					continue
-				}
-			}
+		routed := bound.chains.Items()
+		if s.traffic == passedTLS {
+			routed = confine(routed, hosts)
+		}
+		for _, chain := range routed {
 			if owner, taken := owners[chain.Match]; !taken {
 				owners[chain.Match], chains = vs.Ref, append(chains, chain)
 			} else if owner != vs.Ref {
-				b.warn(b.v.Reader, vs.Ref, "", "%s already routes %s on port %d of %s", owner, name, s.GetPort().GetNumber(), s.gateway.Ref)
+				b.warn(b.v.Reader, vs.Ref, "", "%s already routes %s on port %d of %s",
+					owner, cmp.Or(chain.Match.ServerName, "*"), s.GetPort().GetNumber(), s.gateway.Ref)
 			}
 		}
 	})
 	return chains
+}
+
+// confine narrows chains to the server names that a Gateway gives them.
+func confine(chains []model.Chain, hosts []model.Host) (confined []model.Chain) {
+	for _, chain := range chains {
+		wanted := cmp.Or(chain.Match.ServerName, "*")
+		for _, host := range hosts {
+			common, overlap := wanted.Intersect(host)
+			if name, matchable := serverNameOf(common); overlap && matchable {
+				chain.Match.ServerName = name
+				confined = append(confined, chain)
+			}
+		}
+	}
+	return confined
 }
 
 // addTable merges the HTTP routes of servers into one route table. VirtualServices that share a host

@@ -39,6 +39,14 @@ func (s *subscriber) listener(t *testing.T, name string) *listenerv3.Listener {
 	return decode(t, xds.Listener, s.resources()["lds "+name]).(*listenerv3.Listener)
 }
 
+func serverNames(listener *listenerv3.Listener) (names []string) {
+	for _, chain := range listener.GetFilterChains() {
+		names = append(names, chain.GetFilterChainMatch().GetServerNames()...)
+	}
+	slices.Sort(names)
+	return names
+}
+
 func TestTLSHostsThatShareARangeAreToldApartByServerName(t *testing.T) {
 	for _, address := range []string{"10.9.0.0/16", "0.0.0.0/0", "0.0.0.0"} {
 		c := newCompiler(t)
@@ -46,11 +54,7 @@ func TestTLSHostsThatShareARangeAreToldApartByServerName(t *testing.T) {
 			"spec: {hosts: [a.test, b.test], addresses: [%s], ports: [{name: tls, number: 443, protocol: TLS}]}", address))
 		s := c.subscribe(proxy(model.Sidecar, "plum", "client"))
 		requireWellFormed(t, s)
-		var names []string
-		for _, chain := range s.listener(t, "0.0.0.0_443").GetFilterChains() {
-			names = append(names, chain.GetFilterChainMatch().GetServerNames()...)
-		}
-		if slices.Sort(names); !slices.Equal(names, []string{"a.test", "b.test"}) {
+		if names := serverNames(s.listener(t, "0.0.0.0_443")); !slices.Equal(names, []string{"a.test", "b.test"}) {
 			t.Errorf("at %s, the chains match the names %q", address, names)
 		}
 	}
