@@ -24,7 +24,9 @@ type GatewayWorkload struct {
 }
 
 func (m *Mesh) gatewayWorkload(r incremental.Reader, proxy model.Proxy, workload *model.Workload) GatewayWorkload {
-	g := GatewayWorkload{namespace: proxy.Namespace, targets: model.ListOf(m.registry.TargetsOf(r, workload)...), guard: m.guardOf(r, proxy, workload)}
+	g := GatewayWorkload{
+		namespace: proxy.Namespace, targets: model.ListOf(m.registry.TargetsOf(r, workload)...), guard: m.guardOf(r, proxy, workload),
+	}
 	if proxy.Verified {
 		g.account = proxy.ServiceAccount
 	}
@@ -118,7 +120,11 @@ func (m *Mesh) gatewayPorts(v *Viewer, workload GatewayWorkload) (ports []*gatew
 		for i, spec := range gateway.Spec.GetServers() {
 			s := server{Server: spec, gateway: gateway, path: fmt.Sprintf("spec.servers[%d]", i), traffic: trafficOf(spec)}
 			number := workload.ListenPort(spec.GetPort().GetNumber())
-			if gateway.Faulty(s.path) || number == 0 {
+			if gateway.Faulty(s.path) || number == 0 || model.ParseProtocol(spec.GetPort().GetProtocol()) == model.UDP {
+				continue
+			}
+			if v.scope.Traits.Credentials == model.AgentCredentials && slices.Contains(proxyPorts, number) {
+				m.warn(v.Reader, gateway.Ref, s.path+".port", "gateways that run Istio's agent have port %d for their own use", number)
 				continue
 			}
 			if !v.scope.Traits.CanBind(number) {
