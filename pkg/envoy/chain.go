@@ -108,6 +108,8 @@ func tcpProxy(l *model.Listener, c model.Chain) *tcpv3.TcpProxy {
 		ClusterSpecifier: &tcpv3.TcpProxy_Cluster{Cluster: backends[0].Cluster},
 		IdleTimeout:      optionalDuration(c.IdleTimeout),
 		AccessLog:        accessLogs(l.Options.AccessLog),
+
+		MaxDownstreamConnectionDuration: durationIfSet(c.MaxAge),
 	}
 	if len(backends) > 1 {
 		proxy.ClusterSpecifier = &tcpv3.TcpProxy_WeightedClusters{WeightedClusters: &tcpv3.TcpProxy_WeightedCluster{

@@ -61,7 +61,7 @@ func (r *router) tcpChain(path string, routes []*networking.RouteDestination) (c
 		backends = append(backends, model.Backend{Cluster: cluster.Name, Weight: weight})
 		one := forwardTo(cluster)
 		chain.SourceAffinity, chain.OpaqueToMesh = chain.SourceAffinity || one.SourceAffinity, chain.OpaqueToMesh || one.OpaqueToMesh
-		chain.IdleTimeout = cmp.Or(chain.IdleTimeout, one.IdleTimeout)
+		chain.IdleTimeout, chain.MaxAge = cmp.Or(chain.IdleTimeout, one.IdleTimeout), cmp.Or(chain.MaxAge, one.MaxAge)
 	})
 	chain.Backends = model.ListOf(backends...)
 	return chain
@@ -74,6 +74,7 @@ func forwardTo(cluster model.Cluster) model.Chain {
 		Backends:       model.ListOf(model.Backend{Cluster: cluster.Name, Weight: 1}),
 		SourceAffinity: cluster.Balancer.Hash.SourceIP,
 		IdleTimeout:    cluster.Pool.TCPIdleTimeout,
+		MaxAge:         cluster.Pool.MaxConnectionAge,
 		OpaqueToMesh:   meshTLS && cluster.Protocol == model.Sniffed,
 	}
 }

@@ -79,6 +79,8 @@ type Chain struct {
 	// SourceAffinity keeps the TCP connections of one client on one endpoint.
 	SourceAffinity bool
 	IdleTimeout    Optional[time.Duration]
+	// MaxAge is zero for TCP connections that may last for ever.
+	MaxAge time.Duration
 	// OpaqueToMesh says that a backend's port is sniffed, so its proxy must be told that this is not HTTP.
 	OpaqueToMesh bool
 }

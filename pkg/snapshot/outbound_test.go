@@ -39,6 +39,15 @@ func (s *subscriber) listener(t *testing.T, name string) *listenerv3.Listener {
 	return decode(t, xds.Listener, s.resources()["lds "+name]).(*listenerv3.Listener)
 }
 
+func tcpProxyOf(t *testing.T, chain *listenerv3.FilterChain) *tcpv3.TcpProxy {
+	t.Helper()
+	forwarding := &tcpv3.TcpProxy{}
+	if err := chain.GetFilters()[0].GetTypedConfig().UnmarshalTo(forwarding); err != nil {
+		t.Fatal(err)
+	}
+	return forwarding
+}
+
 func serverNames(listener *listenerv3.Listener) (names []string) {
 	for _, chain := range listener.GetFilterChains() {
 		names = append(names, chain.GetFilterChainMatch().GetServerNames()...)
@@ -70,11 +79,7 @@ func TestATLSRuleMayRouteOneNameOfAWildcardService(t *testing.T) {
 	requireWellFormed(t, s)
 	got := map[string]string{}
 	for _, chain := range s.listener(t, "0.0.0.0_443").GetFilterChains() {
-		var forwarding tcpv3.TcpProxy
-		if err := chain.GetFilters()[0].GetTypedConfig().UnmarshalTo(&forwarding); err != nil {
-			t.Fatal(err)
-		}
-		got[chain.GetFilterChainMatch().GetServerNames()[0]] = forwarding.GetCluster()
+		got[chain.GetFilterChainMatch().GetServerNames()[0]] = tcpProxyOf(t, chain).GetCluster()
 	}
 	want := map[string]string{"a.example.test": "outbound|80||egress.plum.svc.cluster.local", "*.example.test": "outbound|443||*.example.test"}
 	if !maps.Equal(got, want) {
@@ -108,5 +113,15 @@ func TestAnInboundListenerKeepsItsAddressFromOutboundOnes(t *testing.T) {
 		if direction := s.listener(t, name).GetTrafficDirection().String(); direction != "INBOUND" {
 			t.Errorf("%s is %s", name, direction)
 		}
+	}
+}
+
+func TestTheLimitOnAConnectionsAgeHoldsForTCP(t *testing.T) {
+	c := newCompiler(t)
+	c.put(manifest(object.Service, "plum/db", "spec: {clusterIP: 10.96.0.1, ports: [{name: tcp, port: 9000}]}"),
+		manifest(object.DestinationRule, "plum/db", "spec: {host: db, trafficPolicy: {connectionPool: {tcp: {maxConnectionDuration: 60s}}}}"))
+	chain := c.subscribe(proxy(model.Sidecar, "plum", "client")).listener(t, "10.96.0.1_9000").GetDefaultFilterChain()
+	if age := tcpProxyOf(t, chain).GetMaxDownstreamConnectionDuration(); age.GetSeconds() != 60 {
+		t.Errorf("connections may last %v", age)
 	}
 }
