@@ -172,7 +172,8 @@ func session(cookie model.Cookie) *sessionv3.StatefulSessionPerRoute {
 			return &httptypev3.CookieAttribute{Name: a.Key, Value: a.Value}
 		}),
 	}}
-	return &sessionv3.StatefulSessionPerRoute{Override: &sessionv3.StatefulSessionPerRoute_StatefulSession{StatefulSession: &sessionv3.StatefulSession{
+	config := &sessionv3.StatefulSession{
 		SessionState: &corev3.TypedExtensionConfig{Name: "envoy.http.stateful_session.cookie", TypedConfig: pack(state)},
-	}}}
+	}
+	return &sessionv3.StatefulSessionPerRoute{Override: &sessionv3.StatefulSessionPerRoute_StatefulSession{StatefulSession: config}}
 }

@@ -21,7 +21,9 @@ func requestAuthorizer(a model.Authorizer, when *matcherv3.MetadataMatcher) *hcm
 		ClearRouteCache: a.Reroute, AllowedHeaders: patternList(a.ToService),
 	}
 	if a.Body.Bytes > 0 {
-		config.WithRequestBody = &httpauthzv3.BufferSettings{MaxRequestBytes: a.Body.Bytes, AllowPartialMessage: a.Body.Truncate, PackAsBytes: a.Body.Raw}
+		config.WithRequestBody = &httpauthzv3.BufferSettings{
+			MaxRequestBytes: a.Body.Bytes, AllowPartialMessage: a.Body.Truncate, PackAsBytes: a.Body.Raw,
+		}
 	}
 	if a.GRPC {
 		config.Services = &httpauthzv3.ExtAuthz_GrpcService{GrpcService: authorizerService(a)}
@@ -29,7 +31,8 @@ func requestAuthorizer(a model.Authorizer, when *matcherv3.MetadataMatcher) *hcm
 		config.Services = &httpauthzv3.ExtAuthz_HttpService{HttpService: &httpauthzv3.HttpService{
 			ServerUri: httpURI("http://"+string(a.Host), a.Cluster, a.Timeout), PathPrefix: a.PathPrefix,
 			AuthorizationRequest: &httpauthzv3.AuthorizationRequest{
-				HeadersToAdd: convertAll(a.AddedHeaders, func(h model.Pair) *corev3.HeaderValue { return &corev3.HeaderValue{Key: h.Key, Value: h.Value} }),
+				HeadersToAdd: convertAll(a.AddedHeaders,
+					func(h model.Pair) *corev3.HeaderValue { return &corev3.HeaderValue{Key: h.Key, Value: h.Value} }),
 			},
 			AuthorizationResponse: &httpauthzv3.AuthorizationResponse{
 				AllowedUpstreamHeaders:        patternList(a.ToBackend),

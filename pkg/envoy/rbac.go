@@ -82,7 +82,9 @@ func ruleSets(check model.Check) (enforced, shadow *rbacv3.RBAC, shadowPrefix st
 
 // shadowMatched holds for the calls that a filter's shadow rules would have denied.
 func shadowMatched(filter, prefix string) *matcherv3.MetadataMatcher {
-	return metadataMatcher(filter, []string{prefix + "shadow_engine_result"}, model.Pattern{TextMatch: model.TextMatch{By: model.Exact, Text: "denied"}})
+	return metadataMatcher(filter, []string{prefix + "shadow_engine_result"}, model.Pattern{
+		TextMatch: model.TextMatch{By: model.Exact, Text: "denied"},
+	})
 }
 
 func principal(c model.Condition) *rbacv3.Principal {
@@ -105,7 +107,8 @@ func principal(c model.Condition) *rbacv3.Principal {
 	case model.ClientAddress:
 		p.Identifier = &rbacv3.Principal_RemoteIp{RemoteIp: rangeOf(c.Range)}
 	case model.Claim:
-		p.Identifier = &rbacv3.Principal_Metadata{Metadata: claimMatcher(c.Name.Items(), c.Pattern)} // The successor of this field needs a newer Envoy than some users have.
+		// The successor of this field needs a newer Envoy than some users have.
+		p.Identifier = &rbacv3.Principal_Metadata{Metadata: claimMatcher(c.Name.Items(), c.Pattern)}
 	case model.Path, model.LocalAddress, model.LocalPort, model.ServerName, model.Metadata:
 		panic(fmt.Errorf("test %d is not about a caller", c.Test))
 	}

@@ -43,7 +43,9 @@ func fault(f model.Fault) *faultv3.HTTPFault {
 		}
 	}
 	if f.GRPCStatus.Set {
-		fault.Abort = &faultv3.FaultAbort{ErrorType: &faultv3.FaultAbort_GrpcStatus{GrpcStatus: f.GRPCStatus.Value}, Percentage: fraction(f.AbortPercent)}
+		fault.Abort = &faultv3.FaultAbort{
+			ErrorType: &faultv3.FaultAbort_GrpcStatus{GrpcStatus: f.GRPCStatus.Value}, Percentage: fraction(f.AbortPercent),
+		}
 	} else if f.HTTPStatus != 0 {
 		fault.Abort = &faultv3.FaultAbort{ErrorType: &faultv3.FaultAbort_HttpStatus{HttpStatus: f.HTTPStatus}, Percentage: fraction(f.AbortPercent)}
 	}

@@ -91,7 +91,8 @@ func (m *Mesh) convertPolicy(r incremental.Reader, key rulesKey) policyRules {
 		case key.vantage == inGRPC:
 			blind = append(blind, warning(policy.Ref, path, "proxyless gRPC servers cannot test %s, so there that test %s", hidden, consequence))
 		case !c.testsPort:
-			blind = append(blind, warning(policy.Ref, path, "TCP ports have no %s, so there that test %s: name the ports that the rule is for", hidden, consequence))
+			blind = append(blind,
+				warning(policy.Ref, path, "TCP ports have no %s, so there that test %s: name the ports that the rule is for", hidden, consequence))
 		}
 		// Istio leaves out the whole of such a rule, and a policy that is moved from there must not open more.
 		if general.broad || key.vantage != onTCP || len(c.hidden) == 0 {

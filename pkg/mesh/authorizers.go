@@ -76,7 +76,8 @@ func convertProvider(spec *meshconfig.MeshConfig_ExtensionProvider) provider {
 		FailOpen: common.GetFailOpen(), ErrorStatus: uint32(status), Reroute: common.GetClearRouteCache(),
 		Body:       model.BodyLimit{Bytes: body.GetMaxRequestBytes(), Truncate: body.GetAllowPartialMessage(), Raw: body.GetPackAsBytes()},
 		PathPrefix: http.GetPathPrefix(), AddedHeaders: model.PairsOf(http.GetIncludeAdditionalHeadersInCheck()),
-		ToService:       headers(http.GetIncludeRequestHeadersInCheck(), http.GetIncludeHeadersInCheck()), //nolint:staticcheck // Users still write it.
+		//nolint:staticcheck // Users still write the second.
+		ToService:       headers(http.GetIncludeRequestHeadersInCheck(), http.GetIncludeHeadersInCheck()),
 		ToBackend:       headers(http.GetHeadersToUpstreamOnAllow()),
 		ToAllowedClient: headers(http.GetHeadersToDownstreamOnAllow()),
 		ToDeniedClient:  headers(http.GetHeadersToDownstreamOnDeny()),
@@ -90,7 +91,8 @@ func (m *Mesh) providerOf(r incremental.Reader, policy *store.AuthorizationPolic
 			return p, true
 		}
 	}
-	m.warn(r, policy.Ref, "spec.provider.name", "the mesh's extensionProviders have no usable authorizer %q, so the calls that match are denied", name)
+	m.warn(r, policy.Ref, "spec.provider.name",
+		"the mesh's extensionProviders have no usable authorizer %q, so the calls that match are denied", name)
 	return provider{}, false
 }
 
@@ -102,7 +104,8 @@ func (b *guardBuilder) authorizer(policy *store.AuthorizationPolicy) (model.Auth
 	}
 	service, cluster, exists := b.serviceCluster(cmp.Or(p.namespace, b.key.namespace), p.Host, p.port)
 	if !exists || p.namespace != "" && p.namespace != service.Origin.Namespace {
-		b.warn(b.r, policy.Ref, "spec.provider.name", "some proxies see no service %s with port %d, so they deny the calls that match", p.Host, p.port)
+		b.warn(b.r, policy.Ref, "spec.provider.name",
+			"some proxies see no service %s with port %d, so they deny the calls that match", p.Host, p.port)
 		return model.Authorizer{}, false
 	}
 	if p.GRPC {

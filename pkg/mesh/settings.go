@@ -92,7 +92,9 @@ func (m *Mesh) readSettings(r incremental.Reader, _ struct{}) settings {
 			Keepalive:      keepaliveOf(config.GetTcpKeepalive()),
 			UpgradeToHTTP2: config.GetH2UpgradePolicy() == meshconfig.MeshConfig_UPGRADE,
 		},
-		meshTLS: model.TLSParameters{MinVersion: 12, MaxVersion: 13, CipherSuites: model.ListOf(validation.UsableCipherSuites(config.GetMeshMTLS().GetCipherSuites())...)},
+		meshTLS: model.TLSParameters{
+			MinVersion: 12, MaxVersion: 13, CipherSuites: model.ListOf(validation.UsableCipherSuites(config.GetMeshMTLS().GetCipherSuites())...),
+		},
 		listeners: model.ListenerOptions{
 			SniffTimeout: config.GetProtocolDetectionTimeout().AsDuration(),
 			Paths:        pathNormalizations[config.GetPathNormalization().GetNormalization()],

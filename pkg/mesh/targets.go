@@ -121,7 +121,8 @@ func warnOfTargets[Spec targetedSpec](m *Mesh, r incremental.Reader, p *store.Co
 	}
 	for _, target := range targetsOf(p) {
 		if target.Kind != gatewayTarget {
-			m.warn(r, p.Ref, "spec.targetRefs", "there are no waypoints, so the policy restricts the workloads of %s %s, and grants nothing: use a selector",
+			m.warn(r, p.Ref, "spec.targetRefs",
+				"there are no waypoints, so the policy restricts the workloads of %s %s, and grants nothing: use a selector",
 				target.Kind, target.Name)
 		}
 	}

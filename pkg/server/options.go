@@ -75,7 +75,8 @@ func DefaultOptions() Options {
 		StreamsPerSecond:    2000, MaxBuilding: 64, MaxConnectionAge: 30 * time.Minute,
 		Patience: 5 * time.Second, ResponseTimeout: 2 * time.Minute,
 		VMs: workloadentry.Options{
-			GracePeriod: workloadentry.DefaultGracePeriod, OrphanPeriod: workloadentry.DefaultOrphanPeriod, DeleteRate: workloadentry.DefaultDeleteRate,
+			GracePeriod: workloadentry.DefaultGracePeriod, OrphanPeriod: workloadentry.DefaultOrphanPeriod,
+			DeleteRate: workloadentry.DefaultDeleteRate,
 		},
 		Version: "unknown", Log: slog.New(slog.DiscardHandler),
 	}

@@ -86,7 +86,9 @@ func (s *Server) addControllers() error {
 	if err != nil {
 		return fmt.Errorf("naming this replica: %w", err)
 	}
-	managerOptions := manager.Options{Reader: s.backend.reader, Writer: s.backend.writer, Kubernetes: s.backend.kubernetes, Replica: replica, Log: o.Log}
+	managerOptions := manager.Options{
+		Reader: s.backend.reader, Writer: s.backend.writer, Kubernetes: s.backend.kubernetes, Replica: replica, Log: o.Log,
+	}
 	if o.LeaderElect && o.Kubernetes != nil {
 		managerOptions.Lease = manager.Lease{Namespace: o.Namespace, Name: o.revisioned("fairlead-leader")}
 	}
@@ -96,7 +98,9 @@ func (s *Server) addControllers() error {
 	if s.authority, err = identity.AddAuthority(s.manager, identity.AuthorityOptions{Namespace: o.Namespace, StateDir: o.StateDir}); err != nil {
 		return err
 	}
-	s.authenticator = &identity.Authenticator{Authority: s.authority, Tokens: s.backend.tokens, ClusterID: o.ClusterID, TrustDomains: s.compiler.TrustDomains}
+	s.authenticator = &identity.Authenticator{
+		Authority: s.authority, Tokens: s.backend.tokens, ClusterID: o.ClusterID, TrustDomains: s.compiler.TrustDomains,
+	}
 	s.credentials = newCredentials(s.authority, o.CertificateLifetime)
 
 	if enabled[status.Name] {

@@ -42,7 +42,8 @@ var templates = []struct {
 	{object.RequestAuthentication, "$namespace/$name", "spec: {jwtRules: [{issuer: $name, $keys}, {issuer: $name, $keys}], $target}"},
 	{object.Ingress, "$namespace/$name, annotations: {$nginx}", "spec: {$ingressClass, rules: [$ingressRule, $ingressRule], $ingressOption}"},
 	{object.Ingress, "$namespace/$app, annotations: {$nginx}", "spec: {ingressClassName: $name, rules: [$ingressRule], $ingressOption}"},
-	{object.IngressClass, "/$name, annotations: {fairlead.io/gateway-selector: app=$app, $classOption}", "spec: {controller: istio.io/ingress-controller}"},
+	{object.IngressClass, "/$name, annotations: {fairlead.io/gateway-selector: app=$app, $classOption}",
+		"spec: {controller: istio.io/ingress-controller}"},
 	{object.ConfigMap, "istio-system/istio", "data:\n  mesh: |\n    {$setting}"},
 }
 
@@ -71,22 +72,25 @@ var words = map[string][]string{
 		"clusterIP: $vip", "clusterIP: None, selector: {app: $app}", "selector: {app: $app}",
 		"type: ExternalName, externalName: $app.$namespace.svc.cluster.local", "type: ExternalName, externalName: api.example.test",
 	},
-	"servicePorts": {"{name: web, port: $port, appProtocol: $appProtocol}", "{name: web, port: 80, targetPort: web}, {name: other, port: 443, appProtocol: $appProtocol}"},
-	"appProtocol":  {"http", "tcp", "tls", "grpc", "unknown"},
-	"managedBy":    {"", "endpointslice.kubernetes.io/managed-by: endpointslice-controller.k8s.io"},
-	"member":       {"{addresses: [$ip], targetRef: {kind: Pod, name: $app}}", "{addresses: [$ip], nodeName: $name, conditions: {ready: $bool}}"},
-	"bool":         {"true", "false"},
+	"servicePorts": {"{name: web, port: $port, appProtocol: $appProtocol}",
+		"{name: web, port: 80, targetPort: web}, {name: other, port: 443, appProtocol: $appProtocol}"},
+	"appProtocol": {"http", "tcp", "tls", "grpc", "unknown"},
+	"managedBy":   {"", "endpointslice.kubernetes.io/managed-by: endpointslice-controller.k8s.io"},
+	"member":      {"{addresses: [$ip], targetRef: {kind: Pod, name: $app}}", "{addresses: [$ip], nodeName: $name, conditions: {ready: $bool}}"},
+	"bool":        {"true", "false"},
 
-	"entryPorts": {"{name: web, number: $port, protocol: $protocol}", "{name: web, number: 80, protocol: $protocol}, {name: other, number: 443, protocol: $protocol}"},
+	"entryPorts": {"{name: web, number: $port, protocol: $protocol}",
+		"{name: web, number: 80, protocol: $protocol}, {name: other, number: 443, protocol: $protocol}"},
 	"resolution": {
 		"resolution: NONE", "resolution: DNS", "resolution: DNS_ROUND_ROBIN", "addresses: [10.96.0.0/24]",
 		"resolution: STATIC, addresses: [$vip], endpoints: [{address: $ip}, {address: $ip, labels: {$labels}}]",
 		"resolution: STATIC, location: MESH_INTERNAL, workloadSelector: {labels: {app: $app}}",
 	},
 
-	"gateways":    {"", "", "$name", "mesh, $namespace/$name"},
-	"destination": {"destination: {host: $app.$namespace.svc.cluster.local, port: {number: $port}}", "destination: {host: $app, subset: $name}", "destination: {host: api.example.test}"},
-	"match":       {"uri: {prefix: /$name}", "port: $port", "sourceLabels: {app: $app}", "sourceNamespace: $namespace", "gateways: [mesh]"},
+	"gateways": {"", "", "$name", "mesh, $namespace/$name"},
+	"destination": {"destination: {host: $app.$namespace.svc.cluster.local, port: {number: $port}}", "destination: {host: $app, subset: $name}",
+		"destination: {host: api.example.test}"},
+	"match": {"uri: {prefix: /$name}", "port: $port", "sourceLabels: {app: $app}", "sourceNamespace: $namespace", "gateways: [mesh]"},
 	"rules": {
 		"http: [{route: [{$destination}]}]",
 		"http: [{match: [{$match}], route: [{$destination, weight: 1}, {$destination, weight: 2}]}, {directResponse: {status: 200}}]",
@@ -95,7 +99,8 @@ var words = map[string][]string{
 	},
 
 	"policy": {
-		"loadBalancer: {simple: RANDOM}", "tls: {mode: ISTIO_MUTUAL}", "tls: {mode: DISABLE}", "loadBalancer: {consistentHash: {httpHeaderName: user}}",
+		"loadBalancer: {simple: RANDOM}", "tls: {mode: ISTIO_MUTUAL}", "tls: {mode: DISABLE}",
+		"loadBalancer: {consistentHash: {httpHeaderName: user}}",
 		"outlierDetection: {consecutive5xxErrors: 3}", "portLevelSettings: [{port: {number: $port}, connectionPool: {tcp: {connectTimeout: 3s}}}]",
 	},
 	"subsets":   {"", "{name: $name, labels: {version: $name}, trafficPolicy: {$policy}}"},
@@ -107,10 +112,12 @@ var words = map[string][]string{
 		"port: {name: p$name, number: 80, protocol: HTTP}",
 		"port: {name: t$name, number: 443, protocol: HTTPS}, tls: {mode: SIMPLE, credentialName: $name}",
 		"port: {name: q$name, number: $port, protocol: TCP}",
-		"port: {name: r$name, number: 443, protocol: TLS}, tls: {mode: PASSTHROUGH}", "port: {name: s$name, number: 443, protocol: HTTPS}, tls: {mode: ISTIO_MUTUAL}",
+		"port: {name: r$name, number: 443, protocol: TLS}, tls: {mode: PASSTHROUGH}",
+		"port: {name: s$name, number: 443, protocol: HTTPS}, tls: {mode: ISTIO_MUTUAL}",
 	},
 
-	"egress":           {"{hosts: [$import]}", "{port: {name: web, number: $port, protocol: $listenerProtocol}, hosts: [$import]}, {hosts: [$import, $import]}"},
+	"egress": {"{hosts: [$import]}",
+		"{port: {name: web, number: $port, protocol: $listenerProtocol}, hosts: [$import]}, {hosts: [$import, $import]}"},
 	"listenerProtocol": {"HTTP", "TCP"},
 	"import":           {"'./*'", "'$namespace/*'", "'*/api.example.test'", "'*/*'", "'~/*'"},
 	"sidecarOption":    {"", "workloadSelector: {labels: {app: $app}}", "outboundTrafficPolicy: {mode: REGISTRY_ONLY}"},
@@ -125,19 +132,21 @@ var words = map[string][]string{
 		"from: [{source: {ipBlocks: [$ip, $name]}}]",
 	},
 	"keys": {
-		"", "jwks: '{}'", "jwksUri: 'https://api.example.test/keys'", "jwksUri: 'http://$app.$namespace.svc.cluster.local:$port/', presence: REQUIRED",
+		"", "jwks: '{}'", "jwksUri: 'https://api.example.test/keys'",
+		"jwksUri: 'http://$app.$namespace.svc.cluster.local:$port/', presence: REQUIRED",
 		"jwksUri: 'https://$ip/', outputPayloadToHeader: $name",
 	},
 
-	"ingressClass":  {"ingressClassName: $name", "ingressClassName: null"},
-	"ingressHost":   {"api.example.test", "www.api.example.test", "'*.example.test'", "''"},
-	"ingressRule":   {"{host: $ingressHost, http: {paths: [{path: $ingressPath, pathType: $pathType, backend: $backend}]}}"},
-	"ingressPath":   {"/", "/$name", "/$name/", "'/(.*)'", "'/(?!'", "'/a?'"},
-	"pathType":      {"Prefix", "Prefix", "Exact", "ImplementationSpecific"},
-	"backend":       {"{service: {name: $app, port: {number: $port}}}", "{service: {name: $app, port: {name: $portName}}}"},
-	"ingressOption": {"", "defaultBackend: $backend", "tls: [{hosts: [$ingressHost], secretName: $name}]", "tls: [{secretName: $name}, {hosts: [$ingressHost]}]"},
-	"classOption":   {"", "fairlead.io/nginx-defaults: 'true'", "ingressclass.kubernetes.io/is-default-class: 'true'"},
-	"n":             {"nginx.ingress.kubernetes.io"},
+	"ingressClass": {"ingressClassName: $name", "ingressClassName: null"},
+	"ingressHost":  {"api.example.test", "www.api.example.test", "'*.example.test'", "''"},
+	"ingressRule":  {"{host: $ingressHost, http: {paths: [{path: $ingressPath, pathType: $pathType, backend: $backend}]}}"},
+	"ingressPath":  {"/", "/$name", "/$name/", "'/(.*)'", "'/(?!'", "'/a?'"},
+	"pathType":     {"Prefix", "Prefix", "Exact", "ImplementationSpecific"},
+	"backend":      {"{service: {name: $app, port: {number: $port}}}", "{service: {name: $app, port: {name: $portName}}}"},
+	"ingressOption": {"", "defaultBackend: $backend", "tls: [{hosts: [$ingressHost], secretName: $name}]",
+		"tls: [{secretName: $name}, {hosts: [$ingressHost]}]"},
+	"classOption": {"", "fairlead.io/nginx-defaults: 'true'", "ingressclass.kubernetes.io/is-default-class: 'true'"},
+	"n":           {"nginx.ingress.kubernetes.io"},
 	"nginx": {
 		"", "", "$n/rewrite-target: /$name", "$n/canary: 'true', $n/canary-weight: '10', $n/canary-by-cookie: $name", "$n/ssl-passthrough: 'true'",
 		"$n/auth-tls-secret: $name", "$n/auth-url: 'https://$app.$namespace.svc:$port/'", "$n/whitelist-source-range: $ip, $n/limit-rps: '1'",
@@ -176,9 +185,10 @@ var clients = rapid.Custom(func(t *rapid.T) client {
 			return slices.Sorted(maps.Keys(map[string]bool{expand(t, template): true, expand(t, template): true}))
 		}
 		c.demand = map[xds.Type][]string{
-			xds.Listener: slices.Concat(names("$app:$port"), names("$app.$namespace:80"), strings.Fields("api.example.test:80 xds.istio.io/grpc/lds/inbound/0.0.0.0:80")),
-			xds.Route:    names("outbound|$port||$app.$namespace.svc.cluster.local"),
-			xds.Cluster:  names("outbound|$port|$name|$app.$namespace.svc.cluster.local"),
+			xds.Listener: slices.Concat(names("$app:$port"), names("$app.$namespace:80"),
+				strings.Fields("api.example.test:80 xds.istio.io/grpc/lds/inbound/0.0.0.0:80")),
+			xds.Route:   names("outbound|$port||$app.$namespace.svc.cluster.local"),
+			xds.Cluster: names("outbound|$port|$name|$app.$namespace.svc.cluster.local"),
 		}
 		return c
 	}

@@ -23,7 +23,8 @@ func hostIngress(i int) string {
 func gatewayWithHosts(t failer, hosts int) (*compiler, *subscriber) {
 	c := newCompiler(t)
 	objects := []string{
-		manifest(object.IngressClass, "/edge, annotations: {fairlead.io/gateway-selector: app=edge}", "spec: {controller: fairlead.io/ingress-controller}"),
+		manifest(object.IngressClass, "/edge, annotations: {fairlead.io/gateway-selector: app=edge}",
+			"spec: {controller: fairlead.io/ingress-controller}"),
 	}
 	for i := range hosts/3 + 1 {
 		objects = append(objects, service(fmt.Sprint("plum/s", i)))
