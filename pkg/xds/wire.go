@@ -1,6 +1,7 @@
 package xds
 
 import (
+	"cmp"
 	"fmt"
 	"iter"
 	"strconv"
@@ -122,8 +123,8 @@ func (r *request) decode(data []byte) error {
 			r.errorDetail = decodeErrorDetail(value, &err)
 		case layout.node:
 			if r.wantNode {
-				r.node = &corev3.Node{}
-				err = proto.Unmarshal(value, r.node)
+				r.node = cmp.Or(r.node, &corev3.Node{})
+				err = proto.UnmarshalOptions{Merge: true}.Unmarshal(value, r.node)
 			}
 		}
 		if max(subscribed, unsubscribed, len(r.held)) > MaxNames {
