@@ -162,7 +162,7 @@ func (s *Server) apply(changes []source.Change) {
 
 func (s *Server) claimIngress(claim ingress.Claim, present bool) {
 	if s.addresses != nil {
-		s.addresses.Set(claim, present)
+		s.addresses.Set(claim.Ingress, claim.Service, present)
 	}
 }
 

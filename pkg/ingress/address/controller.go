@@ -13,7 +13,6 @@ import (
 	"k8s.io/apimachinery/pkg/api/equality"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
-	"fairlead/pkg/ingress"
 	"fairlead/pkg/manager"
 	"fairlead/pkg/model"
 	"fairlead/pkg/object"
@@ -67,29 +66,29 @@ func Add(m *manager.Manager) (c *Controller, err error) {
 	return c, err
 }
 
-// Set records that a claim has come or gone. It does not block. Call it on every replica.
-// When an Ingress changes gateways, its two claims may come in either order.
-func (c *Controller) Set(claim ingress.Claim, present bool) {
+// Set records that an Ingress has come to be ours, behind a Service, or has ceased to be. Call it on every replica.
+// It does not block. When an Ingress changes gateways, the two calls may come in either order.
+func (c *Controller) Set(ingress, service model.Ref, present bool) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if present {
-		if c.served[claim.Service] == nil {
-			c.served[claim.Service] = map[model.Ref]bool{}
+		if c.served[service] == nil {
+			c.served[service] = map[model.Ref]bool{}
 		}
-		c.serviceOf[claim.Ingress], c.served[claim.Service][claim.Ingress] = claim.Service, true
+		c.serviceOf[ingress], c.served[service][ingress] = service, true
 	} else {
-		if delete(c.served[claim.Service], claim.Ingress); len(c.served[claim.Service]) == 0 {
-			delete(c.served, claim.Service)
+		if delete(c.served[service], ingress); len(c.served[service]) == 0 {
+			delete(c.served, service)
 		}
-		if c.serviceOf[claim.Ingress] == claim.Service {
-			delete(c.serviceOf, claim.Ingress)
+		if c.serviceOf[ingress] == service {
+			delete(c.serviceOf, ingress)
 		}
 	}
-	c.loop.Enqueue(claim.Ingress)
+	c.loop.Enqueue(ingress)
 }
 
 func (c *Controller) reconcile(ctx context.Context, ref model.Ref) (time.Duration, error) {
-	// The claim is read last. It changes before the cache does, so it is never older than the Ingress.
+	// Ownership is read last. It changes before the cache does, so it is never older than the Ingress.
 	stored, exists := c.ingresses.Get(ref)
 	c.mu.Lock()
 	serviceRef, published := c.serviceOf[ref], c.published[ref]
