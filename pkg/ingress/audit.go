@@ -1,6 +1,8 @@
 package ingress
 
 import (
+	"slices"
+
 	"fairlead/pkg/incremental"
 	"fairlead/pkg/model"
 )
@@ -41,5 +43,5 @@ func (c *Converter) Audit(graph *incremental.Graph) func(incremental.Reader) {
 type anyBackends struct{}
 
 func (anyBackends) Cluster(host model.Host, port uint32) (model.Cluster, bool) {
-	return model.Cluster{Name: model.OutboundClusterName(host, port, ""), Protocol: model.HTTP}, isRemote(host)
+	return model.Cluster{Name: model.OutboundClusterName(host, port, ""), Protocol: model.HTTP}, isRemote(host) && !slices.Contains(adminPorts, port)
 }

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"net/netip"
+	"slices"
 	"strings"
 	"time"
 
@@ -67,12 +68,18 @@ func (b *builder) external(host model.Host, port uint32, protocol model.Protocol
 	if !isRemote(host) {
 		return model.Cluster{}, fmt.Errorf("%s is not the name or address of another machine", host)
 	}
+	if slices.Contains(adminPorts, port) {
+		return model.Cluster{}, fmt.Errorf("port %d is that of a proxy's admin interface, and %s may resolve to the gateway itself", port, host)
+	}
 	return variant(model.Cluster{
 		Name: model.OutboundClusterName(host, port, ""), Protocol: protocol, Resolution: model.DNS, DNSRefresh: 30 * time.Second,
 		Endpoints: model.ListOf(model.Endpoint{Address: string(host), Port: port, Weight: 1, Healthy: true}),
 		Pool:      model.Pool{ConnectTimeout: nginxConnectTimeout},
 	}, protocol), nil
 }
+
+// adminPorts are where Envoy and Istio's agent take orders from loopback, to which anyone can point a name.
+var adminPorts = []uint32{15000, 15004, 15020}
 
 // isRemote keeps an Ingress from publishing the gateway's own admin port, or what only its link can reach.
 func isRemote(host model.Host) bool {

@@ -125,4 +125,9 @@ func TestAnExternalNameCannotPublishTheGatewayItself(t *testing.T) {
 			t.Errorf("%s: the clusters are %v", target, got.Clusters)
 		}
 	}
+	f := newFixture(t, ingressOf("plum/web", "rules: ["+ruleOf("a.test", "/", "Prefix", "web")+"]",
+		legacyClassKey, legacy, "auth-url", "http://loops-back.example.test:15000/quitquitquit", "auth-method", "POST"))
+	if got := f.convert("ingressgateway", "a.test"); !got.Clusters.Empty() {
+		t.Errorf("an auth-url on the admin port has the clusters %v", got.Clusters)
+	}
 }

@@ -30,8 +30,8 @@ func (b *builder) hostRoutes(s *site, domain model.Host, secure bool) []model.Ro
 }
 
 // ambiguousPath finds what nginx decodes or merges before it matches a path, and Envoy may not: a doubled
-// slash, or an escaped slash, backslash or character that needs no escape.
-const ambiguousPath = `(?i).*(?://|%(?:2[d-f]|3[0-9]|[46][1-9a-f]|[57][0-9a]|5[cf]|7e)).*`
+// slash, a dot segment, or an escaped slash, backslash or character that needs no escape.
+const ambiguousPath = `(?i).*(?://|/\.\.?(?:/|$)|%(?:2[d-f]|3[0-9]|[46][1-9a-f]|[57][0-9a]|5[cf]|7e)).*`
 
 func (b *builder) siteRoutes(s *site, secure bool) (routes []model.Route) {
 	paths := b.paths(s)
