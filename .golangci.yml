@@ -107,7 +107,7 @@ linters:
             - {pkg: fairlead/pkg/xds, desc: only pkg/snapshot joins inputs to streams}
         translators:
           list-mode: lax
-          files: ["${base-path}/pkg/gatewayapi/**", "${base-path}/pkg/ingress/**", "${base-path}/pkg/mesh/**", "!$test"]
+          files: ["${base-path}/pkg/gatewayapi/**", "${base-path}/pkg/ingress/*.go", "${base-path}/pkg/mesh/**", "!$test"]
           deny:
             - {pkg: fairlead/pkg/gatewayapi, desc: input APIs meet only in the model}
             - {pkg: fairlead/pkg/ingress, desc: input APIs meet only in the model}

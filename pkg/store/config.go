@@ -32,7 +32,7 @@ func OriginOf(c source.Change) model.Origin {
 }
 
 // ByAge orders objects so that the first wins a conflict.
-func ByAge[Spec proto.Message](a, b *Config[Spec]) int { return a.Origin.Compare(b.Origin) }
+func ByAge[Spec proto.Message](a, b *Config[Spec]) int { return a.Compare(b.Origin) }
 
 // Faulty reports whether the field at a path, or one inside it, has an error.
 func (c *Config[Spec]) Faulty(path string) bool {

@@ -18,7 +18,7 @@ import (
 	"fairlead/pkg/source"
 )
 
-// The stored form of each kind.
+// VirtualService and the others are the stored forms of their kinds.
 type (
 	VirtualService        = Config[*networking.VirtualService]
 	DestinationRule       = Config[*networking.DestinationRule]
