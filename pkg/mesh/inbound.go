@@ -38,14 +38,14 @@ type inboundPort struct {
 	bind netip.Addr
 	// to is where calls go, if not to the address that was dialled.
 	to model.Endpoint
-	// closed is set where a Sidecar asks for TLS of its own, which the port must not go without.
+	// closed is set where a Sidecar's listener is invalid, or asks for TLS of its own, which the port must not go without.
 	closed bool
 }
 
 func (m *Mesh) inboundOf(r incremental.Reader, proxy model.Proxy, workload *model.Workload, sidecar *store.Sidecar) Inbound {
 	var ports []inboundPort
 	if sidecar != nil {
-		ports = convertAll(sidecar.Spec.GetIngress(), func(l *networking.IstioIngressListener) inboundPort { return ingressPort(l, proxy) })
+		ports = ingressPorts(sidecar, proxy)
 	}
 	// Without capture, the workload itself has the ports of its services. Only a Sidecar can give the proxy others.
 	if len(ports) == 0 && proxy.Traits.Interception != model.InterceptNone {
@@ -56,6 +56,21 @@ func (m *Mesh) inboundOf(r incremental.Reader, proxy model.Proxy, workload *mode
 	slices.SortStableFunc(ports, func(a, b inboundPort) int { return cmp.Compare(a.number, b.number) })
 	ports = slices.CompactFunc(ports, func(a, b inboundPort) bool { return a.number == b.number })
 	return m.inbounds.Get(r, inboundKey{workloadLabels{proxy.Namespace, workload.Labels}, proxy.Traits, model.ListOf(ports...), m.guardOf(r, proxy, workload)})
+}
+
+func ingressPorts(sidecar *store.Sidecar, proxy model.Proxy) (ports []inboundPort) {
+	for i, listener := range sidecar.Spec.GetIngress() {
+		path := fmt.Sprintf("spec.ingress[%d]", i)
+		switch port := ingressPort(listener, proxy); {
+		case port.number == 0 || sidecar.Faulty(path+".port.number"):
+		case port.protocol == model.UDP: // It says nothing of the TCP port of that number, which may have a policy.
+		case !sidecar.Faulty(path):
+			ports = append(ports, port)
+		case !port.bind.IsValid(): // Where nothing is captured, a port is closed by not listening on it.
+			ports = append(ports, inboundPort{number: port.number, closed: true})
+		}
+	}
+	return ports
 }
 
 func ingressPort(listener *networking.IstioIngressListener, proxy model.Proxy) inboundPort {
@@ -102,7 +117,7 @@ func (m *Mesh) buildInbound(r incremental.Reader, key inboundKey) Inbound {
 	// Dialling the capturing port itself would loop, so its chain closes the connection.
 	captured := []model.Chain{{Name: "virtualInbound-blackhole", Match: model.ChainMatch{Port: settings.inboundPort}}}
 	for _, port := range ports {
-		if port.number == settings.inboundPort || port.protocol == model.UDP {
+		if port.number == settings.inboundPort {
 			continue
 		}
 		if port.protocol == model.TCP || port.protocol == model.TLS {

@@ -1,6 +1,7 @@
 package mesh
 
 import (
+	"fmt"
 	"net/netip"
 	"slices"
 	"strings"
@@ -79,7 +80,7 @@ func (m *Mesh) ProfileOf(r incremental.Reader, proxy model.Proxy) Profile {
 	}
 	sidecar := m.sidecarOf(r, proxy.Namespace, workload.Labels)
 	if sidecar != nil {
-		scope.restrict(sidecar.Spec.GetEgress())
+		scope.restrict(sidecar)
 	}
 	if proxy.Role == model.GRPC {
 		return Profile{Scope: scope, access: m.guardOf(r, proxy, &workload).access}
@@ -100,22 +101,24 @@ func (m *Mesh) sidecarOf(r incremental.Reader, namespace string, labels model.La
 		m.index.sidecars.WithoutSelector(r, m.meshSettings(r).rootNamespace),
 	)
 	for _, sidecar := range candidates {
-		if !sidecar.FaultyOutside() {
+		// Passing over one for a fault in a listener would lift all its restrictions.
+		if !sidecar.FaultyOutside("metadata", "spec.ingress", "spec.egress", "spec.outboundTrafficPolicy", "spec.inboundConnectionPool") {
 			return sidecar
 		}
 	}
 	return nil
 }
 
-func (s *Scope) restrict(egress []*networking.IstioEgressListener) {
-	s.restricted = len(egress) > 0
-	// Unix sockets are not served. Their port is zero, which here would stand for every port.
-	egress = slices.DeleteFunc(slices.Clone(egress), func(listener *networking.IstioEgressListener) bool {
-		return strings.HasPrefix(listener.GetBind(), model.UnixPrefix)
-	})
+func (s *Scope) restrict(sidecar *store.Sidecar) {
+	s.restricted = len(sidecar.Spec.GetEgress()) > 0
+	var egress []*networking.IstioEgressListener
 	var imports []importRule
-	for _, listener := range egress {
-		for _, pattern := range listener.GetHosts() {
+	for i, listener := range sidecar.Spec.GetEgress() {
+		if strings.HasPrefix(listener.GetBind(), model.UnixPrefix) {
+			continue // Unix sockets are not served. Their port is zero, which here would stand for every port.
+		}
+		egress = append(egress, listener)
+		for _, pattern := range soundHosts(sidecar, i) {
 			rule := importRule{listener: listener.GetPort().GetNumber()}
 			namespace, host, _ := strings.Cut(pattern, "/")
 			namespace, rule.exclude = strings.CutPrefix(namespace, "~")
@@ -140,4 +143,20 @@ func (s *Scope) restrict(egress []*networking.IstioEgressListener) {
 			uncaptured: listener.GetCaptureMode() == networking.CaptureMode_NONE,
 		}
 	})
+}
+
+// soundHosts returns the valid hosts of an egress listener. It has none if the fault is in the listener or in an exclusion.
+func soundHosts(sidecar *store.Sidecar, listener int) (hosts []string) {
+	path := fmt.Sprintf("spec.egress[%d]", listener)
+	if sidecar.Faulty(path+".port") || sidecar.Faulty(path+".bind") || sidecar.Faulty(path+".captureMode") {
+		return nil
+	}
+	for i, host := range sidecar.Spec.GetEgress()[listener].GetHosts() {
+		if !sidecar.Faulty(fmt.Sprintf("%s.hosts[%d]", path, i)) {
+			hosts = append(hosts, host)
+		} else if strings.HasPrefix(host, "~") {
+			return nil
+		}
+	}
+	return hosts
 }
