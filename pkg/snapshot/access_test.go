@@ -83,3 +83,16 @@ func TestWhatAGRPCClientCannotHonourIsReported(t *testing.T) {
 		t.Errorf("the problems are %v", c.problems)
 	}
 }
+
+func TestEveryAdmittedSpellingOfADryRunIsOne(t *testing.T) {
+	listener := func(value string) *xds.Resource {
+		c := newCompiler(t)
+		c.put(manifest(object.AuthorizationPolicy, "plum/a, annotations: {istio.io/dry-run: '"+value+"'}", "spec: {action: DENY, rules: [{}]}"))
+		return c.subscribe(proxy(model.Sidecar, "plum", "web")).resources()["lds virtualInbound"]
+	}
+	for value, dry := range map[string]bool{"True": true, "1": true, "false": false} {
+		if sameBytes(listener(value), listener("true")) != dry {
+			t.Errorf("%q: want a dry run: %v", value, dry)
+		}
+	}
+}

@@ -2,6 +2,7 @@ package store
 
 import (
 	"slices"
+	"strconv"
 	"strings"
 
 	"google.golang.org/protobuf/proto"
@@ -70,10 +71,11 @@ func put[O object.Object, Spec proto.Message](table *incremental.Table[model.Ref
 			faults = append(faults, problem.Field)
 		}
 	}
+	dryRun, _ := strconv.ParseBool(o.GetAnnotations()["istio.io/dry-run"]) // Validation reports what is neither true nor false.
 	table.Set(c.Ref, &Config[Spec]{
 		Origin: OriginOf(c),
 		Spec:   specOf(o),
-		DryRun: o.GetAnnotations()["istio.io/dry-run"] == "true",
+		DryRun: dryRun,
 		faults: model.ListOf(faults...),
 	})
 }
