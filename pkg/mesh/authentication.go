@@ -26,7 +26,7 @@ func (b *guardBuilder) tokenRules(policies []attached[*security.RequestAuthentic
 			if policy.forWaypoint {
 				rule.Keys = model.KeySet{}
 			} else if rule.Keys.URL != "" {
-				rule.Keys = b.reach(rule.Keys)
+				rule.Keys = b.reach(policy.Ref, rule.Keys)
 			}
 			rules = append(rules, rule)
 		}
@@ -71,7 +71,7 @@ func requiresToken(rule *security.JWTRule) bool {
 
 // reach gives a key set the cluster through which the proxy fetches it: like that of the mesh's service of that name,
 // with its DestinationRule, or else by DNS. An https URL always gets TLS, by default verified by the system's roots.
-func (b *guardBuilder) reach(keys model.KeySet) model.KeySet {
+func (b *guardBuilder) reach(policy model.Ref, keys model.KeySet) model.KeySet {
 	location, err := url.Parse(keys.URL)
 	if err != nil {
 		return model.KeySet{}
@@ -84,7 +84,7 @@ func (b *guardBuilder) reach(keys model.KeySet) model.KeySet {
 	_, err = netip.ParseAddr(string(host))
 	isName := err != nil
 
-	service, cluster, exists := b.serviceCluster(b.key.namespace, host, uint32(port))
+	service, cluster, exists := b.keyServer(policy, host, uint32(port))
 	if !exists || service.Resolution == model.OriginalDestination && !service.Kubernetes {
 		settings := b.meshSettings(b.r)
 		cluster = model.Cluster{
@@ -108,6 +108,22 @@ func (b *guardBuilder) reach(keys model.KeySet) model.KeySet {
 	b.clusters[cluster.Name] = cluster
 	keys.URL, keys.Cluster = location.String(), cluster.Name
 	return keys
+}
+
+// keyServer finds the mesh's service for a key set's host. Any namespace can write a ServiceEntry for any host, and
+// turn off the check of its certificate. So only the workload's own and the root namespace may say where keys come from.
+func (b *guardBuilder) keyServer(policy model.Ref, host model.Host, port uint32) (model.Service, model.Cluster, bool) {
+	service, cluster, exists := b.serviceCluster(b.key.namespace, host, port)
+	if service.Resolution == model.Alias {
+		service, _, _ = b.serviceCluster(b.key.namespace, service.AliasOf, port)
+	}
+	owner := service.Origin.Namespace
+	if exists && !service.Kubernetes && owner != b.key.namespace && owner != b.meshSettings(b.r).rootNamespace {
+		b.warn(b.r, policy, "spec.jwtRules", "some proxies find %s by DNS: %s is neither in their namespace nor in the root namespace",
+			host, service.Origin.Ref)
+		return model.Service{}, model.Cluster{}, false
+	}
+	return service, cluster, exists
 }
 
 // unverifiable stands in for token rules on a gRPC server, which cannot verify any.

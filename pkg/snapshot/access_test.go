@@ -96,3 +96,21 @@ func TestEveryAdmittedSpellingOfADryRunIsOne(t *testing.T) {
 		}
 	}
 }
+
+func TestAnotherNamespaceCannotSayWhereKeysComeFrom(t *testing.T) {
+	for _, host := range []string{"login.test", "alias.plum.svc.cluster.local"} {
+		for namespace, trusted := range map[string]bool{"plum": true, "istio-system": true, "fig": false} {
+			c := newCompiler(t)
+			c.put(manifest(object.RequestAuthentication, "plum/a", "spec: {jwtRules: [{issuer: a, jwksUri: 'https://%s/keys'}]}", host),
+				manifest(object.Service, "plum/alias", "spec: {type: ExternalName, externalName: login.test}"))
+			s, key := c.subscribe(proxy(model.Sidecar, "plum", "web")), "cds jwks|443|https|"+host
+			byDNS := s.resources()[key]
+			c.put(manifest(object.DestinationRule, namespace+"/login", "spec: {host: login.test, trafficPolicy: {tls: {mode: SIMPLE, insecureSkipVerify: true}}}"),
+				manifest(object.ServiceEntry, namespace+"/login",
+					"spec: {hosts: [login.test], ports: [{name: tls, number: 443}], resolution: STATIC, endpoints: [{address: 10.2.0.1}]}"))
+			if moved := !sameBytes(byDNS, s.resources()[key]); moved != trusted || c.reports("plum/a", "by DNS") == trusted {
+				t.Errorf("%s moved the keys of %s: %v; the problems are %v", namespace, host, moved, c.problems)
+			}
+		}
+	}
+}

@@ -198,10 +198,10 @@ func (w *world) testRemoteKeys(t *testing.T) {
 	address := secure.Listener.Addr().String()
 	_, port, _ := net.SplitHostPort(address)
 
-	manifests := []string{allow(from("requestPrincipals: ['*']")), serviceEntry("auth", "unknown-root.example.com", "HTTPS", address)}
+	manifests := []string{allow(from("requestPrincipals: ['*']")), serviceEntry("istio-system", "unknown-root.example.com", "HTTPS", address)}
 	for _, host := range []string{"example.com", "wrong-name.test"} {
-		manifests = append(manifests, serviceEntry("auth", host, "HTTPS", address), fmt.Sprintf(
-			"{apiVersion: networking.istio.io/v1, kind: DestinationRule, metadata: {name: %[1]s, namespace: auth}, spec: {host: %[1]s, trafficPolicy: {tls: {mode: SIMPLE, caCertificates: %[2]s}}}}",
+		manifests = append(manifests, serviceEntry("istio-system", host, "HTTPS", address), fmt.Sprintf(
+			"{apiVersion: networking.istio.io/v1, kind: DestinationRule, metadata: {name: %[1]s, namespace: istio-system}, spec: {host: %[1]s, trafficPolicy: {tls: {mode: SIMPLE, caCertificates: %[2]s}}}}",
 			host, roots))
 	}
 	var rules []string
