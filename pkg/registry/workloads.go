@@ -73,7 +73,8 @@ func (reg *Registry) WorkloadOf(r incremental.Reader, proxy model.Proxy) model.W
 		return known
 	}
 	for _, w := range reg.workloadsByAddress.Get(r, addresses.Items()[0]) {
-		if proxy.Entry == "" && w.Origin.Kind == object.WorkloadEntry.Name && fits(w) {
+		// A Pod's address may have passed on, so its labels are used only in place of none.
+		if proxy.Entry == "" && (!isPod(w) || proxy.Labels.Empty()) && fits(w) {
 			return *w
 		}
 	}
@@ -89,6 +90,11 @@ func (reg *Registry) Vouches(r incremental.Reader, namespace, account string, se
 	return slices.ContainsFunc(reg.selected(r, namespace, selector), func(w *model.Workload) bool {
 		return w.Registered == 0 && cmp.Or(w.ServiceAccount, defaultAccount) == account
 	})
+}
+
+// Pod returns a Pod that has not finished, or nil.
+func (reg *Registry) Pod(r incremental.Reader, namespace, name string) *model.Workload {
+	return reg.workloads.Get(r, object.Pod.Ref(namespace, name))
 }
 
 // PodAt returns the Pod that has an address, or nil.

@@ -1,6 +1,7 @@
 package server
 
 import (
+	"cmp"
 	"context"
 	"strings"
 
@@ -52,7 +53,7 @@ func identify(ctx context.Context, message *corev3.Node, delta bool) (client, er
 			return client{}, status.Errorf(codes.PermissionDenied, "the node claims to be %.100s/%.100s, but the caller is %s/%s",
 				node.Namespace, node.ServiceAccount, caller.Namespace, caller.ServiceAccount)
 		}
-		node.ServiceAccount, node.Verified = caller.ServiceAccount, true
+		node.Name, node.ServiceAccount, node.Verified = cmp.Or(caller.PodName, node.Name), caller.ServiceAccount, true
 	}
 	return client{node, caller}, nil
 }

@@ -54,6 +54,13 @@ func (p provider) Admit(ctx context.Context, node *corev3.Node, delta bool) (xds
 		maps.Copy(labels, entry.Spec.GetLabels())
 		maps.Copy(labels, entry.Labels)
 		s.client.Entry, s.client.Labels = entry.Name, model.LabelsOf(labels)
+	case c.caller.PodName != "" && c.Labels.Empty():
+		// Without labels, no policy would select the proxy before its Pod is known, nor after that has been deleted.
+		labels := p.compiler.PodLabels(c.Namespace, c.Name)
+		if !labels.Set {
+			return nil, status.Errorf(codes.Unavailable, "the Pod %s/%s is not known yet", c.Namespace, c.Name)
+		}
+		s.client.Labels = labels.Value
 	}
 	return s, nil
 }

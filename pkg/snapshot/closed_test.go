@@ -68,3 +68,17 @@ func TestAUDPListenerLeavesItsPortsModeInForce(t *testing.T) {
 		t.Errorf("the port has the chains %q", got)
 	}
 }
+
+func TestAProxyWithAnotherNameAndNoLabelsGetsItsPodsPolicies(t *testing.T) {
+	c := newCompiler(t)
+	c.put(manifest(object.Pod, "plum/web-1, labels: {app: web}", "status: {podIP: 10.1.0.1}"),
+		manifest(object.PeerAuthentication, "plum/web", "spec: {selector: {matchLabels: {app: web}}, mtls: {mode: STRICT}}"))
+	nameless := proxy(model.Sidecar, "plum", "host")
+	nameless.Labels = model.Labels{}
+	if got := c.subscribe(nameless).inboundChains(t, 0); !slices.Equal(got, []string{"mutual"}) {
+		t.Errorf("it has the chains %q", got)
+	}
+	if got := c.subscribe(proxy(model.Sidecar, "plum", "successor")).inboundChains(t, 0); !slices.Contains(got, "plain") {
+		t.Errorf("a proxy with labels of its own has the chains %q", got)
+	}
+}

@@ -101,6 +101,16 @@ func (c *Compiler) PodAt(address netip.Addr) (model.Identity, bool) {
 	return id, id != model.Identity{}
 }
 
+// PodLabels returns the labels of a Pod, if it is known.
+func (c *Compiler) PodLabels(namespace, name string) model.Optional[model.Labels] {
+	return query(c, func(r incremental.Reader) model.Optional[model.Labels] {
+		if pod := c.registry.Pod(r, namespace, name); pod != nil {
+			return model.Some(pod.Labels)
+		}
+		return model.Optional[model.Labels]{}
+	})
+}
+
 // TrustDomains returns the mesh's trust domain, and then its aliases.
 func (c *Compiler) TrustDomains() []string { return query(c, c.mesh.TrustDomains).Items() }
 
