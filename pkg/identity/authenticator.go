@@ -2,11 +2,9 @@ package identity
 
 import (
 	"context"
-	"crypto/tls"
 	"crypto/x509"
 	"errors"
 	"fmt"
-	"net/http"
 	"slices"
 	"strings"
 	"time"
@@ -30,8 +28,8 @@ type Caller struct {
 	model.Identity
 	// Expires is when the credential that it showed runs out.
 	Expires time.Time
-	// PodName and PodUID are known only from a Kubernetes token that is bound to a pod.
-	PodName, PodUID string
+	// PodName is known only from a Kubernetes token that is bound to a pod.
+	PodName string
 }
 
 // TokenVerifier is a [*TokenReviewer] or a [*TokenKey].
@@ -51,33 +49,39 @@ type Authenticator struct {
 	TrustDomains func() []string
 }
 
-// Authenticate identifies the client of a gRPC call.
-func (a *Authenticator) Authenticate(ctx context.Context) (Caller, error) {
-	var connection *tls.ConnectionState
-	if client, ok := peer.FromContext(ctx); ok {
-		if info, ok := client.AuthInfo.(credentials.TLSInfo); ok {
-			connection = &info.State
-		}
+type callerKey struct{}
+
+// Admit authenticates a call, and returns a context in which that is known.
+func (a *Authenticator) Admit(ctx context.Context) (context.Context, error) {
+	caller, err := a.Authenticate(ctx)
+	if err != nil {
+		return nil, err
 	}
-	if connection == nil {
+	return context.WithValue(ctx, callerKey{}, caller), nil
+}
+
+// CallerOf returns whom [Authenticator.Admit] found, if it was asked.
+func CallerOf(ctx context.Context) (Caller, bool) {
+	caller, admitted := ctx.Value(callerKey{}).(Caller)
+	return caller, admitted
+}
+
+// Authenticate identifies the client of a gRPC call, unless it has been admitted already.
+// It tries the certificate first, since an agent on a VM goes on sending its first, expired token.
+func (a *Authenticator) Authenticate(ctx context.Context) (Caller, error) {
+	if caller, admitted := CallerOf(ctx); admitted {
+		return caller, nil
+	}
+	var connection credentials.TLSInfo
+	client, secure := peer.FromContext(ctx)
+	if secure {
+		connection, secure = client.AuthInfo.(credentials.TLSInfo)
+	}
+	if !secure {
 		return Caller{}, unauthenticated("credentials are accepted only over TLS")
 	}
 	header := func(name string) string { return strings.Join(metadata.ValueFromIncomingContext(ctx, name), ",") }
-	return a.authenticate(ctx, connection.VerifiedChains, header)
-}
-
-// AuthenticateRequest identifies the client of an HTTP request. As in istiod, a token counts even without TLS.
-func (a *Authenticator) AuthenticateRequest(request *http.Request) (Caller, error) {
-	var paths [][]*x509.Certificate
-	if request.TLS != nil {
-		paths = request.TLS.VerifiedChains
-	}
-	return a.authenticate(request.Context(), paths, request.Header.Get)
-}
-
-// authenticate tries the certificate first, since an agent on a VM goes on sending its first, expired token.
-func (a *Authenticator) authenticate(ctx context.Context, paths [][]*x509.Certificate, header func(string) string) (Caller, error) {
-	domains := a.TrustDomains()
+	paths, domains := connection.State.VerifiedChains, a.TrustDomains()
 	caller, err := Caller{}, unauthenticated("the call has neither a client certificate nor a bearer token")
 	if len(paths) > 0 {
 		if caller, err = a.fromCertificate(paths, domains); err != nil {

@@ -52,14 +52,6 @@ func (a *Authority) Roots() string {
 	return ""
 }
 
-// Expires returns when the authority will no longer be able to sign. It is zero until the authority is ready.
-func (a *Authority) Expires() time.Time {
-	if current := a.current.Load(); current != nil {
-		return expiry(current.signer.path)
-	}
-	return time.Time{}
-}
-
 // Problems says why the authority's Secret is not in force, if it is not.
 func (a *Authority) Problems() []model.Problem {
 	if problem := a.problem.Load(); problem != nil {

@@ -125,10 +125,7 @@ func (r *TokenReviewer) review(ctx context.Context, token string) (Caller, error
 	if err != nil {
 		return Caller{}, err
 	}
-	extra := func(name string) string {
-		return strings.Join(verdict.User.Extra["authentication.kubernetes.io/"+name], ",")
-	}
-	return Caller{Identity: id, PodName: extra("pod-name"), PodUID: extra("pod-uid")}, nil
+	return Caller{Identity: id, PodName: strings.Join(verdict.User.Extra["authentication.kubernetes.io/pod-name"], ",")}, nil
 }
 
 func (r *TokenReviewer) ask(ctx context.Context, token string) (*authentication.TokenReviewStatus, error) {

@@ -3,6 +3,7 @@ package server
 import (
 	"cmp"
 	"context"
+	"slices"
 	"strings"
 
 	corev3 "github.com/envoyproxy/go-control-plane/envoy/config/core/v3"
@@ -16,8 +17,6 @@ import (
 	"fairlead/pkg/workloadentry"
 )
 
-type callerKey struct{}
-
 type authenticatedStream struct {
 	grpc.ServerStream
 	ctx context.Context
@@ -28,11 +27,29 @@ func (s authenticatedStream) Context() context.Context { return s.ctx }
 // authenticateStream runs before anything is read, so that a stranger can neither send a large request
 // nor use up the allowance of new streams.
 func (s *Server) authenticateStream(service any, stream grpc.ServerStream, _ *grpc.StreamServerInfo, next grpc.StreamHandler) error {
-	caller, err := s.authenticator.Authenticate(stream.Context())
+	ctx, err := s.authenticator.Admit(stream.Context())
 	if err != nil {
 		return err
 	}
-	return next(service, authenticatedStream{stream, context.WithValue(stream.Context(), callerKey{}, caller)})
+	return next(service, authenticatedStream{stream, ctx})
+}
+
+// guarded has a service's unary methods check readiness and the caller first. An interceptor would run only once the request was read.
+func (s *Server) guarded(service grpc.ServiceDesc) *grpc.ServiceDesc {
+	service.Methods = slices.Clone(service.Methods)
+	for i, method := range service.Methods {
+		service.Methods[i].Handler = func(server any, ctx context.Context, read func(any) error, next grpc.UnaryServerInterceptor) (any, error) {
+			if err := s.checkReady(); err != nil {
+				return nil, err
+			}
+			ctx, err := s.authenticator.Admit(ctx)
+			if err != nil {
+				return nil, err
+			}
+			return method.Handler(server, ctx, read, next)
+		}
+	}
+	return &service
 }
 
 // client is a node, and on the TLS port, the caller who sent it.
@@ -43,7 +60,7 @@ type client struct {
 
 // identify reads a node, and holds its claims against the caller's identity.
 func identify(ctx context.Context, message *corev3.Node, delta bool) (client, error) {
-	caller, authenticated := ctx.Value(callerKey{}).(identity.Caller)
+	caller, authenticated := identity.CallerOf(ctx)
 	node, err := envoy.ParseNode(message, delta, authenticated)
 	if err != nil {
 		return client{}, status.Error(codes.InvalidArgument, err.Error())

@@ -7,6 +7,11 @@ import (
 	"strings"
 	"testing"
 
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+	securityapi "istio.io/api/security/v1alpha1"
+
 	"fairlead/pkg/identity"
 	"fairlead/test/adsclient"
 	"fairlead/test/rig"
@@ -52,4 +57,17 @@ func TestAPodsPoliciesHoldBeforeItIsKnownAndAfterItHasGone(t *testing.T) {
 	awaitAddress(t, c, "later", "10.2.0.1:80")
 	rig.Eventually(t, c.Synced)
 	rig.Check(t, guarded())
+}
+
+func TestAStrangerIsRefusedACertificateBeforeTheRequestIsRead(t *testing.T) {
+	t.Parallel()
+	r := startReplica(t, nil)
+	ctx, cancel := context.WithTimeout(t.Context(), rig.Patience)
+	defer cancel()
+	call, err := dial(t, r.Addresses().SecureXDS, r.secure().TLS).NewStream(ctx, &grpc.StreamDesc{ClientStreams: true},
+		securityapi.IstioCertificateService_CreateCertificate_FullMethodName)
+	rig.Check(t, err)
+	if err := call.RecvMsg(new(securityapi.IstioCertificateResponse)); status.Code(err) != codes.Unauthenticated {
+		t.Errorf("a call that has sent nothing ended with %v", err)
+	}
 }

@@ -87,12 +87,6 @@ func (s *Server) grpcOptions() []grpc.ServerOption {
 			}
 			return next(service, stream)
 		}),
-		grpc.ChainUnaryInterceptor(func(ctx context.Context, request any, _ *grpc.UnaryServerInfo, next grpc.UnaryHandler) (any, error) {
-			if err := s.checkReady(); err != nil {
-				return nil, err
-			}
-			return next(ctx, request)
-		}),
 	}
 }
 
@@ -109,7 +103,7 @@ func (s *Server) secureGRPCServer(ads *xds.Server) *grpc.Server {
 		grpc.Creds(grpccredentials.NewTLS(s.authority.MutualTLS(s.serverNames()))),
 		grpc.ChainStreamInterceptor(s.authenticateStream),
 	)...)
-	securityapi.RegisterIstioCertificateServiceServer(server, &identity.CertificateService{Authenticator: s.authenticator})
+	server.RegisterService(s.guarded(securityapi.IstioCertificateService_ServiceDesc), &identity.CertificateService{Authenticator: s.authenticator})
 	if s.vms != nil {
 		healthv3.RegisterHealthDiscoveryServiceServer(server, &hds.Server{Workloads: s.vms, Authenticate: identifyVM})
 	}
