@@ -18,52 +18,75 @@ type credentials struct {
 
 	mu     sync.Mutex
 	timers map[*time.Timer]struct{}
+	// changes counts those of the authority.
+	changes int
+}
+
+// grant is a certificate and the mesh's roots.
+type grant struct {
+	secrets  []model.Secret
+	rotateAt time.Time
+	// changes is the count from before it was made.
+	changes int
 }
 
 func newCredentials(authority *identity.Authority, lifetime time.Duration) *credentials {
 	c := &credentials{authority: authority, lifetime: lifetime, timers: map[*time.Timer]struct{}{}}
-	authority.OnChange(func() {
-		c.mu.Lock()
-		defer c.mu.Unlock()
-		for timer := range c.timers {
-			timer.Reset(0)
-		}
-	})
+	authority.OnChange(c.authorityChanged)
 	return c
 }
 
-// issue returns a new certificate and the mesh's roots, and when to replace them.
-func (c *credentials) issue(id model.Identity) ([]model.Secret, time.Time, error) {
-	credential, err := c.authority.Issue(id, c.lifetime)
-	if err != nil {
-		return nil, time.Time{}, status.Errorf(codes.Unavailable, "issuing a workload certificate: %v", err)
+func (c *credentials) authorityChanged() {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.changes++
+	for timer := range c.timers {
+		timer.Reset(0)
 	}
-	return []model.Secret{
-		{Name: model.WorkloadSecretName, Chain: credential.Chain, Key: credential.Key},
-		{Name: model.RootsSecretName, Roots: c.authority.Roots()},
-	}, credential.RotateAt, nil
 }
 
-// rotate delivers new secrets from the given time on, and whenever the authority changes, until stop is called.
-func (c *credentials) rotate(id model.Identity, at time.Time, deliver func([]model.Secret), fail func(error)) (stop func()) {
+func (c *credentials) issue(id model.Identity) (grant, error) {
+	c.mu.Lock()
+	changes := c.changes
+	c.mu.Unlock()
+	credential, err := c.authority.Issue(id, c.lifetime)
+	if err != nil {
+		return grant{}, status.Errorf(codes.Unavailable, "issuing a workload certificate: %v", err)
+	}
+	return grant{rotateAt: credential.RotateAt, changes: changes, secrets: []model.Secret{
+		{Name: model.WorkloadSecretName, Chain: credential.Chain, Key: credential.Key},
+		{Name: model.RootsSecretName, Roots: c.authority.Roots()},
+	}}, nil
+}
+
+// dueIn needs the lock. A grant is due at once if the authority has changed while no timer was set to notice.
+func (c *credentials) dueIn(g grant) time.Duration {
+	if g.changes != c.changes {
+		return 0
+	}
+	return time.Until(g.rotateAt)
+}
+
+// rotate delivers new secrets when the last are due, and whenever the authority changes, until stop is called.
+func (c *credentials) rotate(id model.Identity, first grant, deliver func([]model.Secret), fail func(error)) (stop func()) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	var timer *time.Timer
 	// One rotation at a time, or an older certificate could be delivered last.
 	var rotating sync.Mutex
-	timer = time.AfterFunc(time.Until(at), func() {
+	timer = time.AfterFunc(c.dueIn(first), func() {
 		rotating.Lock()
 		defer rotating.Unlock()
-		secrets, next, err := c.issue(id)
+		next, err := c.issue(id)
 		if err != nil {
 			fail(err)
 			return
 		}
-		deliver(secrets)
+		deliver(next.secrets)
 		c.mu.Lock()
 		defer c.mu.Unlock()
 		if _, live := c.timers[timer]; live {
-			timer.Reset(time.Until(next))
+			timer.Reset(c.dueIn(next))
 		}
 	})
 	c.timers[timer] = struct{}{}

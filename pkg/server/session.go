@@ -67,19 +67,18 @@ func (p provider) Admit(ctx context.Context, node *corev3.Node, delta bool) (xds
 
 func (s *session) Start(stream *xds.Stream) error {
 	c, server := &s.client, s.server
-	var own []model.Secret
-	var rotateAt time.Time
+	var own grant
 	if c.Traits.Credentials == model.ADSCredentials {
 		var err error
-		if own, rotateAt, err = server.credentials.issue(c.caller.Identity); err != nil {
+		if own, err = server.credentials.issue(c.caller.Identity); err != nil {
 			return err
 		}
 	}
-	s.subscription = server.compiler.Subscribe(c.Proxy, own, stream.Update)
+	s.subscription = server.compiler.Subscribe(c.Proxy, own.secrets, stream.Update)
 	server.metrics.connected.Inc()
 	s.cleanups = append(s.cleanups, s.subscription.Close, server.metrics.connected.Dec)
-	if own != nil {
-		s.cleanups = append(s.cleanups, server.credentials.rotate(c.caller.Identity, rotateAt, s.subscription.SetOwnSecrets, stream.End))
+	if own.secrets != nil {
+		s.cleanups = append(s.cleanups, server.credentials.rotate(c.caller.Identity, own, s.subscription.SetOwnSecrets, stream.End))
 	}
 	if c.Verified {
 		expiry := time.AfterFunc(time.Until(c.caller.Expires.Add(server.options.MaxConnectionAge)), func() {
