@@ -4,6 +4,8 @@ import (
 	"iter"
 	"strconv"
 	"strings"
+
+	"fairlead/pkg/model"
 )
 
 const (
@@ -64,13 +66,9 @@ func isHostPattern(text string) bool {
 	return isDNSLabel(first)
 }
 
-func isWildcard(host string) bool {
-	return strings.HasPrefix(host, "*")
-}
-
 // isPartialWildcard reports whether the wildcard stands for part of a label, which TLS server names cannot express.
 func isPartialWildcard(host string) bool {
-	return isWildcard(host) && host != "*" && !strings.HasPrefix(host, "*.")
+	return model.Host(host).IsWildcard() && host != "*" && !strings.HasPrefix(host, "*.")
 }
 
 // patternsCovering yields the host and then every wildcard that matches all that it matches, narrowest first.
@@ -81,7 +79,7 @@ func patternsCovering(host string) iter.Seq[string] {
 			return
 		}
 		start := 0
-		if isWildcard(host) {
+		if model.Host(host).IsWildcard() {
 			start = 2
 		}
 		for i := start; i <= len(host); i++ {

@@ -6,6 +6,8 @@ import (
 	"strings"
 
 	api "istio.io/api/networking/v1alpha3"
+
+	"fairlead/pkg/model"
 )
 
 const maxServiceEntryItems = 256
@@ -56,7 +58,7 @@ func checkEntryHosts(f *field, entry *api.ServiceEntry) {
 			f.errorf(`must be narrower than "*"`)
 		case !isHostPattern(host):
 			checkHostPattern(f, host)
-		case entry.Resolution == api.ServiceEntry_DYNAMIC_DNS && !isWildcard(host):
+		case entry.Resolution == api.ServiceEntry_DYNAMIC_DNS && !model.Host(host).IsWildcard():
 			f.errorf("must be a wildcard for the resolution DYNAMIC_DNS")
 		case resolvesByDNS(entry) && len(entry.Endpoints) == 0 && !isDomain(host):
 			f.errorf("%q cannot be looked up in DNS: add endpoints, or use the resolution NONE", host)

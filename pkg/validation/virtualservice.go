@@ -74,7 +74,7 @@ func checkVirtualHosts(f *field, service *api.VirtualService) distinct[string] {
 			checkHostPattern(f, host)
 		}
 	}
-	if !slices.ContainsFunc(service.Hosts, isWildcard) {
+	if !slices.ContainsFunc(service.Hosts, func(host string) bool { return model.Host(host).IsWildcard() }) {
 		return hosts
 	}
 	for f, host := range items(f, service.Hosts) {
