@@ -2,6 +2,7 @@ package main
 
 import (
 	"cmp"
+	"fmt"
 	"os"
 	"path/filepath"
 	"strings"
@@ -15,7 +16,7 @@ import (
 )
 
 const bundleHelp = `By default the client uses the plaintext port, and has no identity. With --bundle it uses the TLS port, and the
-bootstrap goes into that folder together with the mesh's roots and a certificate that lasts 90 days. The certificate
+bootstrap goes into that folder together with the mesh's roots and a certificate, by default for 90 days. The certificate
 is obtained with a token: from --token-file, or issued on the spot with --state-dir or --kubeconfig. With none of
 these, the certificate in the folder is renewed. 'controlplane bootstrap renew' does only that.`
 
@@ -25,6 +26,7 @@ type bundle struct {
 	serverName           string
 	tokenFile, rootsFile string
 	projectedToken       string
+	lifetime             time.Duration
 	issuer               issuer
 }
 
@@ -35,6 +37,7 @@ func (b *bundle) addFlags(cmd *cobra.Command) {
 	flags.StringVar(&b.serverName, "server-name", "istiod.istio-system.svc", "name in the control plane's certificate")
 	flags.StringVar(&b.tokenFile, "token-file", "", "`file` with a token from 'controlplane token'")
 	flags.StringVar(&b.rootsFile, "root-cert", "", "`file` with the mesh's roots (default: the issuer's, or the bundle's)")
+	flags.DurationVar(&b.lifetime, "certificate-lifetime", identity.MaxLifetime, "how long the certificate lasts, and each of its renewals")
 	b.issuer.addFlags(cmd)
 	cmd.MarkFlagsMutuallyExclusive("token-file", "state-dir", "kubeconfig")
 }
@@ -69,7 +72,7 @@ func (b *bundle) prepare(cmd *cobra.Command, bootstrap *envoy.Bootstrap, address
 	if err != nil {
 		return err
 	}
-	if err := (origin{address, b.serverName}).save(b.dir); err != nil {
+	if err := (origin{address, b.serverName, int64(b.lifetime / time.Second)}).save(b.dir); err != nil {
 		return err
 	}
 	tls.ClientFile = filepath.Join(installed, identity.ClientFile)
@@ -78,7 +81,10 @@ func (b *bundle) prepare(cmd *cobra.Command, bootstrap *envoy.Bootstrap, address
 }
 
 func (b *bundle) enrollment(cmd *cobra.Command, node envoy.Node) (e identity.Enrollment, err error) {
-	e = identity.Enrollment{ServerName: b.serverName, Dir: b.dir}
+	if b.lifetime < time.Minute || b.lifetime > identity.MaxLifetime {
+		return e, fmt.Errorf("--certificate-lifetime must be between 1m and %s", identity.MaxLifetime)
+	}
+	e = identity.Enrollment{ServerName: b.serverName, Dir: b.dir, Lifetime: b.lifetime}
 	if b.issuer != (issuer{}) {
 		// Ten minutes is the least that Kubernetes grants.
 		if e.Token, _, err = b.issuer.token(cmd.Context(), node.Namespace, cmp.Or(node.ServiceAccount, "default"), 10*time.Minute); err != nil {

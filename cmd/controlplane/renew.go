@@ -21,8 +21,9 @@ const (
 
 // origin is where a bundle got its certificate. It is kept in the bundle, so that a timer needs no settings.
 type origin struct {
-	Address    string `json:"address"`
-	ServerName string `json:"serverName"`
+	Address         string `json:"address"`
+	ServerName      string `json:"serverName"`
+	LifetimeSeconds int64  `json:"lifetimeSeconds"`
 }
 
 func (o origin) save(dir string) error {
@@ -54,7 +55,9 @@ func newRenewCommand() *cobra.Command {
 		if err != nil {
 			return fmt.Errorf("%s is not a bundle with a certificate: %w", *dir, err)
 		}
-		_, err = enroll(cmd, identity.Enrollment{Address: from.Address, ServerName: from.ServerName, Dir: *dir})
+		_, err = enroll(cmd, identity.Enrollment{
+			Address: from.Address, ServerName: from.ServerName, Dir: *dir, Lifetime: time.Duration(from.LifetimeSeconds) * time.Second,
+		})
 		return err
 	}
 	return cmd
@@ -66,7 +69,7 @@ func enroll(cmd *cobra.Command, enrollment identity.Enrollment) (identity.Caller
 	caller, err := identity.Enroll(ctx, enrollment)
 	if err == nil {
 		fmt.Fprintf(cmd.ErrOrStderr(), "%s has a certificate for %s until %s\n",
-			enrollment.Dir, caller.Identity, caller.Expires.Format(time.DateOnly))
+			enrollment.Dir, caller.Identity, caller.Expires.Format(time.RFC3339))
 	}
 	return caller, err
 }

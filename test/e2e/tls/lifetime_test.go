@@ -2,6 +2,7 @@ package tls_test
 
 import (
 	"context"
+	"crypto/tls"
 	"errors"
 	"os"
 	"path/filepath"
@@ -115,6 +116,22 @@ func TestBundleOutlivesItsToken(t *testing.T) {
 	envoy.Close()
 	envoy = site.Envoy(t, w.Pod, read("envoy.yaml"))
 	rig.Check(t, equal("certificates of the restarted Envoy", count(t, envoy, `^sds\.default\.update_success$`), 1))
+}
+
+func TestRenewalKeepsABundlesLifetime(t *testing.T) {
+	t.Parallel()
+	s, bundle := site.Directory(t), t.TempDir()
+	file := filepath.Join(bundle, "client.pem")
+	serial := func() string {
+		own, err := tls.LoadX509KeyPair(file, file)
+		rig.Check(t, err)
+		rig.Check(t, equal("the lifetime", own.Leaf.NotAfter.Sub(own.Leaf.NotBefore).Round(time.Hour), 72*time.Hour))
+		return own.Leaf.SerialNumber.String()
+	}
+	s.SecureBootstrap(t, "envoy", "--bundle", bundle, "--certificate-lifetime", "72h")
+	first := serial()
+	site.Command(t, "bootstrap", "renew", "--bundle", bundle)
+	rig.Check(t, equal("a new certificate", serial() != first, true))
 }
 
 func TestStreamEndsAfterItsCredential(t *testing.T) {
