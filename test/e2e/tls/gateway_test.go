@@ -97,6 +97,7 @@ func TestGateway(t *testing.T) {
 	t.Run("modes", func(t *testing.T) { e.testModes(t, bundle) })
 	t.Run("rotation", e.testRotation)
 	t.Run("two claims on a host", e.testDuplicateClaims)
+	t.Run("a ServiceEntry that repeats a Service", e.testRepeatedService)
 	t.Run("who gets a key", e.testEntitlement)
 	e.RequireNoNACK(t)
 }
@@ -223,4 +224,33 @@ func (e edge) testDuplicateClaims(t *testing.T) {
 	rig.Eventually(t, func() error {
 		return errors.Join(e.serves("a.test", older), e.serves("b.test", b), e.Reported("second", "a.test on port 443 is already served"))
 	})
+}
+
+func (e edge) testRepeatedService(t *testing.T) {
+	const host = "vault.shop.svc.cluster.local"
+	own, a := newCertificate(t, e.root, host), newCertificate(t, e.root, "a.test")
+	e.origin.serve(t, 9443, func(name string, l net.Listener) *rig.Backend {
+		return rig.ServeHTTP(name, tls.NewListener(l, &tls.Config{Certificates: []tls.Certificate{own.Certificate}}))
+	})
+	impostor := rig.HTTPBackend(t, "impostor", rig.FreshIP()+":9443")
+	e.Put(t, "servers", documents(
+		a.secret("shop", "a"), service("vault", "10.96.0.22", "[{name: tls, port: 9443}]", e.origin),
+		gateway("first", `443 | TLS | "*.local" | mode: AUTO_PASSTHROUGH`, "443 | TLS | "+host+" | mode: PASSTHROUGH", simple("a.test", "a")),
+		fmt.Sprintf(`
+apiVersion: networking.istio.io/v1
+kind: ServiceEntry
+metadata: {name: again, namespace: shop}
+spec: {hosts: [%[1]s], ports: [{name: tls, number: 9443, protocol: TLS}], resolution: STATIC, endpoints: [{address: %[2]s}]}
+---
+apiVersion: networking.istio.io/v1
+kind: VirtualService
+metadata: {name: vault, namespace: shop}
+spec: {hosts: [%[1]s], gateways: [first], tls: [{match: [{sniHosts: [%[1]s]}], route: [{destination: {host: %[1]s}}]}]}
+`, host, impostor.IP)))
+	rig.Eventually(t, func() error {
+		return errors.Join(e.serves(host, own), e.serves("a.test", a), e.Reported("shop/again", "already defined by"))
+	})
+	for range 10 {
+		rig.Check(t, e.serves(host, own))
+	}
 }
