@@ -54,6 +54,14 @@ const gatewayPod = `
 ---
 `
 
+// authorizers have names that a policy's provider is likely to be given.
+const authorizers = `
+{apiVersion: v1, kind: ConfigMap, metadata: {name: istio, namespace: istio-system}, data: {mesh: "extensionProviders: [
+  {name: web, envoyExtAuthzGrpc: {service: pay.fig.svc.cluster.local, port: 8080}},
+  {name: old, envoyExtAuthzHttp: {service: pay.fig.svc.cluster.local, port: 80}}]"}}
+---
+`
+
 func TestMain(m *testing.M) { rig.Main(m) }
 
 func TestEnvoyAcceptsWhateverIsAdmitted(t *testing.T) {
@@ -72,8 +80,9 @@ func TestEnvoyAcceptsWhateverIsAdmitted(t *testing.T) {
 			// The proxies take turns, because they listen on the same ports.
 			for _, proxy := range [][]string{
 				{"--role", "gateway", "--namespace", "plum", "--name", "door", "--ip", "10.240.9.9"},
-				{"--namespace", "plum", "--ip", rig.HostIP},
+				{"--namespace", "plum", "--label", "app=cart", "--ip", rig.HostIP},
 				{"--namespace", "fig", "--label", "app=pay", "--ip", rig.HostIP},
+				{"--namespace", "plum-2", "--label", "app=cart", "--ip", rig.HostIP},
 				{"--namespace", "plum-1", "--interception", "none", "--protocol", "sotw", "--ip", rig.HostIP},
 			} {
 				if proxy[1] != "fig" { // That one has none of the files that the objects name.
@@ -89,7 +98,7 @@ func TestEnvoyAcceptsWhateverIsAdmitted(t *testing.T) {
 func randomMesh(t *testing.T, seed uint64) (manifest []byte, files string) {
 	certificate, key := newKeyPair(t)
 	var mesh bytes.Buffer
-	mesh.WriteString(gatewayPod)
+	mesh.WriteString(gatewayPod + authorizers)
 	fmt.Fprintf(&mesh, surroundings, "pay", "fig", 9, certificate, key)
 	write := func(data []byte) string {
 		file := filepath.Join(t.TempDir(), "file.pem")

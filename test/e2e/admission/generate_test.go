@@ -28,14 +28,25 @@ var (
 		"10.240.9.0/16", "10.240.9.1/16", "0.0.0.0/0", "::/0", "unix://@fairlead", "localhost",
 	}
 	headerNames = []string{"x-a", "X-A", "host", ":authority", ":path", "content-length", "@request.auth.claims.sub", "web", "app"}
-	regexes     = []string{".*", "(a|b)+", `\pL{20}`, `\pL{999}`, "[a-z]{999}", `\p{Letter}`, `\x{100}`, "(", "(?i)^/a$"}
+	paths       = []string{"/a", "/a/*", "*.png", "/{*}/a/{**}", "/{**}", "/a;b//", "/(", strings.Repeat("/", 1024), strings.Repeat("é", 512)}
+	identities  = []string{"fig", "fig/pay", "cluster.local", "cluster.local/ns/fig/*", "*/sa/pay", "*a*", "a/b/", strings.Repeat("*", 1024), strings.Repeat("/", 1024)}
+	attributes  = []string{
+		"request.headers[x-a]", "request.headers[:path]", "request.headers[[]", "request.auth.claims[a][b]", "request.auth.claims[a][]",
+		"request.auth.principal", "source.namespace", "remote.ip", "destination.port", "connection.sni", "experimental.envoy.filters.a[b]",
+	}
+	regexes = []string{".*", "(a|b)+", `\pL{20}`, `\pL{999}`, "[a-z]{999}", `\p{Letter}`, `\x{100}`, "(", "(?i)^/a$"}
 )
 
 // plausibleTexts are tried in the fields of these names. "key" stands for the keys of maps.
 var plausibleTexts = map[string][]string{
 	"host": hosts, "hosts": hosts, "sniHosts": hosts, "sni": hosts, "authority": hosts, "subjectAltNames": hosts,
 	"address": addresses, "addresses": addresses, "bind": addresses, "destinationSubnets": addresses, "sourceSubnet": addresses,
-	"key": headerNames, "remove": headerNames, "httpHeaderName": headerNames, "regex": regexes, "match": regexes,
+	"notHosts": hosts, "ipBlocks": addresses, "notIpBlocks": addresses, "remoteIpBlocks": addresses, "paths": paths, "notPaths": paths,
+	"principals": identities, "notPrincipals": identities, "namespaces": identities, "serviceAccounts": identities,
+	"trustDomains": identities, "requestPrincipals": identities, "values": slices.Concat(identities, addresses, []string{"80", "[]"}),
+	"header": headerNames, "outputPayloadToHeader": headerNames, "ports": {"0", "80", "65535"},
+	"jwksUri": {"http://cart.plum.svc.cluster.local/", "https://[::1]:1/", "http://db.test:5432/a b", "https://*.test", "HTTP://u:p@A.test./?a#b", "http://[fe80::1%25lo]"},
+	"key":     slices.Concat(headerNames, attributes), "remove": headerNames, "httpHeaderName": headerNames, "regex": regexes, "match": regexes,
 	"value":           {"old", "5%%", "%HOSTNAME%", "%REQ(a)%", "%NOPE%", "a%20b%20"},
 	"name":            {"old", "new", "web", "tls", "db"},
 	"subset":          {"old", "new", "absent"},
@@ -61,7 +72,7 @@ var numbers = []int64{
 }
 
 // narrowingFields are seldom edited, because they mostly keep an object from reaching the proxies.
-var narrowingFields = []string{"workloadSelector", "exportTo", "gateways", "sourceLabels", "sourceNamespace", "delegate"}
+var narrowingFields = []string{"workloadSelector", "exportTo", "gateways", "sourceLabels", "sourceNamespace", "delegate", "targetRef", "targetRefs"}
 
 func specOf(o object.Object) proto.Message {
 	return reflect.ValueOf(o).Elem().FieldByName("Spec").Addr().Interface().(proto.Message)

@@ -80,3 +80,45 @@ spec:
   egress:
   - {port: {number: 80, name: web, protocol: HTTP}, hosts: ["*/*"]}
   - {hosts: ["*/*"]}
+---
+apiVersion: security.istio.io/v1
+kind: PeerAuthentication
+metadata: {name: namespace, namespace: plum}
+spec: {mtls: {mode: PERMISSIVE}}
+---
+apiVersion: security.istio.io/v1
+kind: PeerAuthentication
+metadata: {name: ports, namespace: plum}
+spec: {selector: {matchLabels: {app: cart}}, portLevelMtls: {8080: {mode: STRICT}, 5432: {mode: DISABLE}}}
+---
+apiVersion: security.istio.io/v1
+kind: RequestAuthentication
+metadata: {name: tokens, namespace: plum}
+spec:
+  jwtRules:
+  - {issuer: a, jwksUri: "https://a.shop.test/keys", outputClaimToHeaders: [{header: x-a, claim: sub}]}
+  - {issuer: b, jwks: '{"keys": [{"kty": "oct", "k": "c2VjcmV0"}]}', fromHeaders: [{name: x-token}]}
+---
+apiVersion: security.istio.io/v1
+kind: AuthorizationPolicy
+metadata: {name: allow, namespace: plum}
+spec:
+  rules:
+  - from: [{source: {principals: [cluster.local/ns/fig/sa/pay], ipBlocks: [10.240.9.0/24]}}]
+    to: [{operation: {paths: ["/carts/{*}"], ports: ["8080"]}}]
+  - when: [{key: "request.auth.claims[a]", values: [b]}]
+---
+apiVersion: security.istio.io/v1
+kind: AuthorizationPolicy
+metadata: {name: deny, namespace: plum}
+spec:
+  action: DENY
+  rules:
+  - from: [{source: {notNamespaces: [fig]}}]
+    to: [{operation: {hosts: [shop.test], paths: [/admin/*]}}]
+  - when: [{key: "request.headers[x-a]", values: [b]}]
+---
+apiVersion: security.istio.io/v1
+kind: AuthorizationPolicy
+metadata: {name: ask, namespace: plum}
+spec: {action: CUSTOM, provider: {name: web}, rules: [{to: [{operation: {methods: [POST]}}]}]}
