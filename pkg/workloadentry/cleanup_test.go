@@ -174,7 +174,7 @@ func TestChurnLeavesNothingBehind(t *testing.T) {
 		replicas := []*replica{w.start("a"), w.start("b")}
 		pass(0)
 		goroutines := runtime.NumGoroutine()
-		for i := range 1000 {
+		for i := range 10_000 {
 			replicas[i%2].connect(vm("kiln", numberedIP(i/5))).Close()
 			pass(100 * time.Millisecond)
 		}
