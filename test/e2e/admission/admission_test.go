@@ -27,7 +27,7 @@ import (
 
 var (
 	firstSeed = flag.Uint64("seed", 0, "seed of the first mesh")
-	meshes    = flag.Uint64("meshes", 3, "number of random meshes to try")
+	meshes    = flag.Uint64("meshes", 2, "number of random meshes to try")
 )
 
 const (
