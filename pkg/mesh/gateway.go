@@ -70,7 +70,7 @@ func (b *gatewayBuilder) addPort(port *gatewayPort) {
 	var chains []model.Chain
 	switch first := port.servers[0]; first.traffic {
 	case plainHTTP:
-		chains = []model.Chain{{HTTP: b.addTable(port.tableName(first), port.servers)}}
+		chains = []model.Chain{{HTTP: b.addTable(port.tableName(first), port.servers, nil)}}
 	case plainTCP:
 		chains = b.streamChains(first)
 	default:
@@ -92,6 +92,7 @@ func (b *gatewayBuilder) tlsChains(port *gatewayPort) (chains []model.Chain) {
 		}
 	}
 
+	owners := ownersOf(port.servers)
 	handlers := map[model.ServerTLS]model.Optional[model.HTTPHandler]{}
 	type claim struct {
 		chain model.Chain
@@ -119,7 +120,7 @@ func (b *gatewayBuilder) tlsChains(port *gatewayPort) (chains []model.Chain) {
 		case !settings[i].Set:
 		case s.traffic == terminatedHTTP:
 			if !handlers[tls].Set {
-				handlers[tls] = b.addTable(port.tableName(s), sharing[tls])
+				handlers[tls] = b.addTable(port.tableName(s), sharing[tls], owners)
 			}
 			chain = model.Chain{TLS: tls, HTTP: handlers[tls]}
 		default:
@@ -230,7 +231,7 @@ func confine(chains []model.Chain, hosts []model.Host) (confined []model.Chain) 
 
 // addTable merges the HTTP routes of servers into one route table. VirtualServices that share a host
 // follow each other by age, with the rules that take every request moved last.
-func (b *gatewayBuilder) addTable(table string, servers []server) model.Optional[model.HTTPHandler] {
+func (b *gatewayBuilder) addTable(table string, servers []server, owners nameOwners) model.Optional[model.HTTPHandler] {
 	type merged struct {
 		parts      []model.List[model.Route]
 		requireTLS bool
@@ -250,6 +251,9 @@ func (b *gatewayBuilder) addTable(table string, servers []server) model.Optional
 				byHost[host] = merged{byHost[host].parts, redirects}
 			}
 		}
+	}
+	for _, host := range owners.guardedFrom(servers, slices.Collect(maps.Keys(byHost))) {
+		byHost[host] = merged{parts: []model.List[model.Route]{model.ListOf(model.Misdirected())}}
 	}
 	if _, served := byHost["*"]; !served {
 		// Envoy waits for a table's first host, so there always is one. Over TLS it gets the requests that a browser

@@ -98,6 +98,7 @@ func TestGateway(t *testing.T) {
 	t.Run("rotation", e.testRotation)
 	t.Run("two claims on a host", e.testDuplicateClaims)
 	t.Run("a ServiceEntry that repeats a Service", e.testRepeatedService)
+	t.Run("a wildcard is no way round a client certificate", e.testGuardedHost)
 	t.Run("who gets a key", e.testEntitlement)
 	e.RequireNoNACK(t)
 }
@@ -253,4 +254,28 @@ spec: {hosts: [%[1]s], gateways: [first], tls: [{match: [{sniHosts: [%[1]s]}], r
 	for range 10 {
 		rig.Check(t, e.serves(host, own))
 	}
+}
+
+func (e edge) testGuardedHost(t *testing.T) {
+	own, client := newCertificate(t, e.root, "*.bank.test"), newCertificate(t, e.root, "client.test")
+	e.Put(t, "servers", documents(secret("shop", "bank", own.chainPEM, own.keyPEM, e.root.chainPEM),
+		gateway("first", simple(`"*.bank.test"`, "bank"), "443 | HTTPS | admin.bank.test | mode: MUTUAL, credentialName: bank")))
+	ask := func(serverName, host string, shown *certificate, want int) error {
+		request, err := http.NewRequest(http.MethodGet, "https://"+e.gateway.IP+"/", http.NoBody)
+		rig.Check(t, err)
+		request.Host = host
+		response, err := (&http.Transport{TLSClientConfig: e.client(serverName, shown), DisableKeepAlives: true}).RoundTrip(request)
+		if err != nil {
+			return err
+		}
+		defer response.Body.Close()
+		return equal("the status of "+host+" by way of "+serverName, response.StatusCode, want)
+	}
+	rig.Eventually(t, func() error {
+		return errors.Join(
+			ask("www.bank.test", "shop.bank.test", nil, http.StatusOK),
+			ask("admin.bank.test", "admin.bank.test", client, http.StatusOK),
+			ask("www.bank.test", "admin.bank.test", nil, http.StatusMisdirectedRequest),
+			ask("www.bank.test", "ADMIN.bank.test:443", nil, http.StatusMisdirectedRequest))
+	})
 }
