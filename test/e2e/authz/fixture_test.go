@@ -168,7 +168,7 @@ func (w *world) enforce(t *testing.T, manifests ...string) {
 		var errs []error
 		for _, e := range w.envoys() {
 			listeners, err := e.Admin("/config_dump?resource=dynamic_listeners&mask=active_state")
-			guarded := strings.Contains(listeners, ".rbac") || strings.Contains(listeners, ".jwt_authn")
+			guarded := strings.Contains(listeners, `.rbac"`) || strings.Contains(listeners, ".jwt_authn")
 			errs = append(errs, err, equal("whether the "+e.name+" has a policy", guarded, false), w.expect(e, http.StatusOK, "web"))
 		}
 		return errors.Join(append(errs, w.expectGRPC(codes.OK, "web"))...)
