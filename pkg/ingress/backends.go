@@ -106,7 +106,7 @@ func (o overrides) override(base model.Cluster) model.Cluster {
 	if o.protocol != model.Sniffed {
 		c.Protocol, c.Pool.UseClientProtocol, c.Pool.UpgradeToHTTP2 = o.protocol, o.followClient, false
 	} else if c.Protocol == model.Sniffed {
-		c.Protocol = model.HTTP // That a browser speaks HTTP/2 says nothing of the backend.
+		c.Protocol = model.HTTP // An ExternalName's port, which the mesh has not settled.
 	}
 	c.Pool.ConnectTimeout = cmp.Or(o.connectTimeout, c.Pool.ConnectTimeout)
 	if o.algorithm != model.DefaultAlgorithm {

@@ -189,7 +189,7 @@ func (b *builder) passthroughChain(s *site) model.Chain {
 		b.warn(b.r, m.Ref, r.field, "%s refuses TLS: %v", s.host, err)
 		return model.Chain{}
 	}
-	return model.Chain{Backends: model.ListOf(model.Backend{Cluster: b.use(cluster).Name, Weight: 1}), OpaqueToMesh: cluster.Protocol == model.Sniffed}
+	return model.Chain{Backends: model.ListOf(model.Backend{Cluster: b.use(cluster).Name, Weight: 1}), OpaqueToMesh: cluster.AnnouncesHTTP()}
 }
 
 // findDefault picks the Ingress whose default backend takes what no rule of the classes does.

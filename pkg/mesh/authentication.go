@@ -42,7 +42,9 @@ func (m *Mesh) convertTokenRules(r incremental.Reader, policy *store.RequestAuth
 		if !slices.ContainsFunc([]string{".fromHeaders", ".fromParams", ".fromCookies", ".outputPayloadToHeader", ".outputClaimToHeaders"},
 			func(field string) bool { return policy.Faulty(path + field) }) {
 			// Even a rule without keys must find its tokens, and clear the headers that backends trust.
-			rule.Headers = model.MapList(spec.GetFromHeaders(), func(h *security.JWTHeader) model.Pair { return model.Pair{Key: h.GetName(), Value: h.GetPrefix()} })
+			rule.Headers = model.MapList(spec.GetFromHeaders(), func(h *security.JWTHeader) model.Pair {
+				return model.Pair{Key: h.GetName(), Value: h.GetPrefix()}
+			})
 			rule.Parameters, rule.Cookies = model.ListOf(spec.GetFromParams()...), model.ListOf(spec.GetFromCookies()...)
 			rule.Forward, rule.PayloadHeader = spec.GetForwardOriginalToken(), spec.GetOutputPayloadToHeader()
 			rule.ClaimHeaders = model.MapList(spec.GetOutputClaimToHeaders(), func(c *security.ClaimToHeader) model.Pair {
@@ -96,7 +98,9 @@ func (b *guardBuilder) reach(policy model.Ref, keys model.KeySet) model.KeySet {
 		}
 	}
 	if secure && cluster.TLS.Mode != model.OwnTLS {
-		cluster.TLS = model.ClientTLS{Mode: model.OwnTLS, Peers: model.ListOf(string(host)), Parameters: model.TLSParameters{MinVersion: 12, MaxVersion: 13}}
+		cluster.TLS = model.ClientTLS{
+			Mode: model.OwnTLS, Peers: model.ListOf(string(host)), Parameters: model.TLSParameters{MinVersion: 12, MaxVersion: 13},
+		}
 		if isName {
 			cluster.TLS.ServerName = string(host)
 		}

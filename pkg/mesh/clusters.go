@@ -78,6 +78,10 @@ func (m *Mesh) buildCluster(v *Viewer, service *model.Service, port model.Servic
 		Pool:       poolOf(policy.pool, settings.pool),
 		Outliers:   outliersOf(policy.outliers),
 	}
+	if v.Role() == model.Gateway && port.Protocol == model.Sniffed {
+		// That a browser speaks HTTP/2 says nothing of the backend.
+		cluster.Protocol, cluster.Pool.UpgradeToHTTP2 = model.HTTP, false
+	}
 	query := model.EndpointQuery{
 		Host: service.Host, Namespace: service.Origin.Namespace, Port: port.Number, Subset: s.labels,
 		OmitUnhealthy: cluster.Outliers.Value.MinHealthPercent > 0,

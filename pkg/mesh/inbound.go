@@ -55,7 +55,10 @@ func (m *Mesh) inboundOf(r incremental.Reader, proxy model.Proxy, workload *mode
 	}
 	slices.SortStableFunc(ports, func(a, b inboundPort) int { return cmp.Compare(a.number, b.number) })
 	ports = slices.CompactFunc(ports, func(a, b inboundPort) bool { return a.number == b.number })
-	return m.inbounds.Get(r, inboundKey{workloadLabels{proxy.Namespace, workload.Labels}, proxy.Traits, model.ListOf(ports...), m.guardOf(r, proxy, workload)})
+	return m.inbounds.Get(r, inboundKey{
+		workload: workloadLabels{proxy.Namespace, workload.Labels}, traits: proxy.Traits,
+		ports: model.ListOf(ports...), guard: m.guardOf(r, proxy, workload),
+	})
 }
 
 func ingressPorts(sidecar *store.Sidecar, proxy model.Proxy) (ports []inboundPort) {

@@ -69,13 +69,12 @@ func (r *router) tcpChain(path string, routes []*networking.RouteDestination) (c
 
 // forwardTo returns the chain that sends all TCP to one cluster.
 func forwardTo(cluster model.Cluster) model.Chain {
-	meshTLS := cluster.TLS.Mode == model.MeshTLS || cluster.TLS.Mode == model.AutoTLS
 	return model.Chain{
 		Backends:       model.ListOf(model.Backend{Cluster: cluster.Name, Weight: 1}),
 		SourceAffinity: cluster.Balancer.Hash.SourceIP,
 		IdleTimeout:    cluster.Pool.TCPIdleTimeout,
 		MaxAge:         cluster.Pool.MaxConnectionAge,
-		OpaqueToMesh:   meshTLS && cluster.Protocol == model.Sniffed,
+		OpaqueToMesh:   cluster.AnnouncesHTTP(),
 	}
 }
 

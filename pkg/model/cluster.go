@@ -40,6 +40,11 @@ type Cluster struct {
 // Discovers reports whether the cluster's endpoints are a resource of their own.
 func (c *Cluster) Discovers() bool { return c.Query != EndpointQuery{} }
 
+// AnnouncesHTTP reports whether the cluster's TLS tells the mesh's proxies to expect HTTP, unless a chain says otherwise.
+func (c *Cluster) AnnouncesHTTP() bool {
+	return (c.TLS.Mode == MeshTLS || c.TLS.Mode == AutoTLS) && (c.Protocol == Sniffed || c.Protocol == HTTP)
+}
+
 // Algorithm is a way to balance load.
 type Algorithm uint8
 

@@ -81,7 +81,7 @@ type Chain struct {
 	IdleTimeout    Optional[time.Duration]
 	// MaxAge is zero for TCP connections that may last for ever.
 	MaxAge time.Duration
-	// OpaqueToMesh says that a backend's port is sniffed, so its proxy must be told that this is not HTTP.
+	// OpaqueToMesh tells a backend's proxy that this is not HTTP, in case it sniffs the port.
 	OpaqueToMesh bool
 }
 

@@ -67,7 +67,8 @@ func (s *Server) openPorts() error {
 func (s *Server) Addresses() Addresses { return s.options.Addresses }
 
 func (s *Server) serverNames() []string {
-	return slices.Concat(identity.ServiceNames(s.options.Namespace, s.options.Revision), []string{"localhost", "127.0.0.1", "::1"}, s.options.ServerNames)
+	o := &s.options
+	return slices.Concat(identity.ServiceNames(o.Namespace, o.Revision), []string{"localhost", "127.0.0.1", "::1"}, o.ServerNames)
 }
 
 func (s *Server) grpcOptions() []grpc.ServerOption {

@@ -32,6 +32,7 @@ type probe struct {
 	address            string
 	host, method, path string
 	header             map[string]string
+	http2              bool
 	// tcp sends a line in place of HTTP, and so does serverName, inside TLS.
 	tcp        bool
 	serverName string
@@ -58,6 +59,10 @@ func (p *proxy) send(pr probe) reply {
 	}
 	transport := p.transport()
 	defer transport.CloseIdleConnections()
+	if pr.http2 {
+		transport.Protocols = new(http.Protocols)
+		transport.Protocols.SetUnencryptedHTTP2(true)
+	}
 	return p.sendOver(transport, pr)
 }
 

@@ -49,6 +49,7 @@ func testServiceKinds(t *testing.T, m *mesh) {
   gateways: [front]
   http:
   - {match: [{uri: {prefix: /alias}}], %s}
+  - {match: [{uri: {prefix: /sniffed}}], route: [{destination: {host: sniffed, port: {number: 8080}}}]}
   - route: [{destination: {host: peers, port: {number: 8080}}}]`, to("alias", "")))
 	expect(t, m.sidecars,
 		probe{host: "near", want: "v1"}, probe{host: "near:80", want: "v1"}, probe{host: "near.shop", want: "v1"},
@@ -58,10 +59,12 @@ func testServiceKinds(t *testing.T, m *mesh) {
 		probe{address: near + ":7070", host: "near", want: "415", got: []string{"application/grpc"}}, // gRPC's answer, so HTTP/2 was used.
 		probe{host: "alias", want: "v2"}, probe{host: fqdn("alias"), want: "v2"},
 		probe{address: sniffed + ":8080", host: "any.test", want: "v2", sent: []string{"x-seen: http"}},
+		probe{address: sniffed + ":8080", http2: true, want: "v2", sent: []string{"HTTP/2.0", "x-seen: http"}},
 		probe{address: sniffed + ":9000", tcp: true, want: "v2"},
 		probe{address: m.v1.ip + ":8080", host: "v1." + fqdn("peers"), want: "v1"}, probe{address: m.v2.ip + ":8080", host: "peers", want: "v2"},
 		probe{address: m.v1.ip + ":9000", tcp: true, want: "v1"}, probe{address: m.v2.ip + ":9000", tcp: true, want: "v2"},
 	)
+	m.gateway.expect(t, probe{host: "doors.test", path: "/sniffed", http2: true, want: "v2", sent: []string{"/sniffed HTTP/1.1"}})
 	// Passing through would have had the same result, so the clusters must show that they were used.
 	for _, p := range m.sidecars {
 		for _, port := range []string{"8080", "9000"} {
