@@ -18,7 +18,9 @@ import (
 	"fairlead/pkg/source"
 )
 
-// VirtualService and the others are the stored forms of their kinds.
+// The stored form of each kind.
+//
+//nolint:revive // A comment on each would only repeat its name.
 type (
 	VirtualService        = Config[*networking.VirtualService]
 	DestinationRule       = Config[*networking.DestinationRule]

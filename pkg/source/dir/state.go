@@ -69,7 +69,13 @@ func openState(folder string) (*stateFile, map[model.Ref]*record, int64, error) 
 
 // inspect reads all of an existing file without the right to write it, so that a refusal cannot harm it.
 func inspect(path string) (err error) {
-	if info, err := os.Stat(path); errors.Is(err, fs.ErrNotExist) || err == nil && info.Size() == 0 {
+	if info, err := os.Stat(path); errors.Is(err, fs.ErrNotExist) {
+		return nil
+	} else if err == nil && info.Size() == 0 {
+		// A first start that was killed leaves an empty file, but nothing beside it.
+		if files, _ := os.ReadDir(filepath.Dir(path)); len(files) > 1 {
+			return errors.New("it is corrupt: it is empty, in a folder that has been used")
+		}
 		return nil
 	}
 	// bbolt trusts the pages that it maps: a damaged one makes it panic or fault.

@@ -4,6 +4,7 @@ import (
 	"bufio"
 	"bytes"
 	"context"
+	"errors"
 	"fmt"
 	"os"
 	"os/exec"
@@ -203,6 +204,9 @@ func TestUnusableStateIsRefusedAndLeftAlone(t *testing.T) {
 		"truncated":    {rewrite(func(b []byte) []byte { return b[:headers] }), "corrupt"},
 		"zeroed pages": {rewrite(func(b []byte) []byte { clear(b[headers:]); return b }), "corrupt"},
 		"changed byte": {rewrite(func(b []byte) []byte { return bytes.ReplaceAll(b, []byte(`"vm"`), []byte(`"wm"`)) }), "wrong checksum"},
+		"emptied": {func(path string) error {
+			return errors.Join(os.Truncate(path, 0), os.WriteFile(filepath.Join(filepath.Dir(path), "root-cert.pem"), nil, 0o600))
+		}, "it is empty"},
 		"newer": {func(path string) error {
 			db, err := bolt.Open(path, 0o600, nil)
 			if err != nil {
