@@ -42,7 +42,8 @@ func (s *subscriber) listener(t *testing.T, name string) *listenerv3.Listener {
 func tcpProxyOf(t *testing.T, chain *listenerv3.FilterChain) *tcpv3.TcpProxy {
 	t.Helper()
 	forwarding := &tcpv3.TcpProxy{}
-	if err := chain.GetFilters()[0].GetTypedConfig().UnmarshalTo(forwarding); err != nil {
+	filters := chain.GetFilters()
+	if err := filters[len(filters)-1].GetTypedConfig().UnmarshalTo(forwarding); err != nil {
 		t.Fatal(err)
 	}
 	return forwarding
